@@ -1,0 +1,6 @@
+"""`python -m scatterscope`."""
+
+from scatterscope.cli.main import main
+
+if __name__ == "__main__":
+    main()

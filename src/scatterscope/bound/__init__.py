@@ -1,0 +1,1 @@
+"""Fisher information and the Cramér–Rao bound, estimated from samples."""

@@ -1,0 +1,5 @@
+"""The bound commands."""
+
+import typer
+
+app = typer.Typer()

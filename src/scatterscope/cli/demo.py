@@ -1,0 +1,5 @@
+"""The demo commands."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""The frames commands."""
+
+import typer
+
+app = typer.Typer()

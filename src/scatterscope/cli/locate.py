@@ -1,0 +1,5 @@
+"""The locate commands."""
+
+import typer
+
+app = typer.Typer()

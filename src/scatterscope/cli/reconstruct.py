@@ -1,0 +1,5 @@
+"""The reconstruct commands."""
+
+import typer
+
+app = typer.Typer()

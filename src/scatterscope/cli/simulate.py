@@ -1,0 +1,5 @@
+"""The simulate commands."""
+
+import typer
+
+app = typer.Typer()

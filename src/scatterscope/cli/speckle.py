@@ -1,0 +1,5 @@
+"""The speckle commands."""
+
+import typer
+
+app = typer.Typer()

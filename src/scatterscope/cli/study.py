@@ -1,0 +1,5 @@
+"""The study commands."""
+
+import typer
+
+app = typer.Typer()

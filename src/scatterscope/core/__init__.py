@@ -1,0 +1,1 @@
+"""Errors, findings, units, devices, results and safe output."""

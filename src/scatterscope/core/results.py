@@ -1,0 +1,96 @@
+"""The base of every result: frozen, readable, and with one way to become JSON."""
+
+import dataclasses
+import html
+import json
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from scatterscope.core.errors import InputError
+from scatterscope.core.findings import Finding
+from scatterscope.core.version import __version__
+
+FORMAT_VERSION = 1
+
+#: Field metadata for bulky data behind the figures, which stays out of the JSON.
+DETAIL = {"detail": True}
+
+
+def plain(value: Any) -> Any:
+    """Convert to JSON's types. NaN and infinity, which JSON lacks, become None."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = (f.name for f in dataclasses.fields(value) if not f.metadata.get("detail"))
+        return {name: plain(getattr(value, name)) for name in fields}
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Result:
+    """Subclasses repeat this decorator, set `kind` and `title`, and write `summary`."""
+
+    kind: ClassVar[str]
+    title: ClassVar[str]
+
+    findings: tuple[Finding, ...] = ()
+    preparation: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    seed: int | None = None
+    version: str = __version__
+
+    def summary(self) -> list[tuple[str, str]]:
+        """The (label, text) rows that the terminal, a notebook and the report all show."""
+        raise NotImplementedError
+
+    def to_dict(self) -> dict[str, Any]:
+        values = plain(self)
+        record = {f.name: values.pop(f.name) for f in dataclasses.fields(Result)}
+        return {"kind": self.kind, "format_version": FORMAT_VERSION, **values, **record}
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2, allow_nan=False)
+
+    def _rows(self) -> list[tuple[str, str]]:
+        return [*self.summary(), *((f"! {f.code}", f.message) for f in self.findings)]
+
+    def __repr__(self) -> str:
+        return "\n".join([self.title, *(f"  {label}: {text}" for label, text in self._rows())])
+
+    def _repr_html_(self) -> str:
+        cell = '<{0} style="text-align:left">{1}</{0}>'.format
+        rows = "".join(
+            f"<tr>{cell('th', html.escape(label))}{cell('td', html.escape(text))}</tr>"
+            for label, text in self._rows()
+        )
+        return f"<table><caption>{html.escape(self.title)}</caption>{rows}</table>"
+
+
+def read_result(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
+    """Read a stored `result.json` of the given kind, as the dictionary that `to_dict` gave."""
+    try:
+        with open(path, "rb") as file:  # noqa: PTH123
+            record = json.load(file)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot be read as a result.json ({error}).") from error
+    if not isinstance(record, dict) or record.get("kind") != kind:
+        raise InputError(f"{path}: not a {kind} result. Give the result.json that {kind} wrote.")
+    if record.get("format_version") != FORMAT_VERSION:
+        raise InputError(
+            f"{path}: result format {record.get('format_version')} is unknown to scatterscope "
+            f"{__version__}. Upgrade scatterscope."
+        )
+    return record

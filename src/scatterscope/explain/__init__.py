@@ -1,0 +1,1 @@
+"""Manifolds, probes and path blocking for reconstruction models."""

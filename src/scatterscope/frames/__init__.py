@@ -1,0 +1,1 @@
+"""Lazy frame stacks from camera files, their preparation, and tables."""

@@ -1,0 +1,1 @@
+"""Position estimators and their evaluation."""

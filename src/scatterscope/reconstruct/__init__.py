@@ -1,0 +1,1 @@
+"""Speckle-to-object models and their evaluation."""

@@ -1,0 +1,1 @@
+"""Simulated benches, and models whose Fisher information is known exactly."""

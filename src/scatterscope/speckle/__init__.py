@@ -1,0 +1,1 @@
+"""Statistics of speckle: contrast, grain size, intensity law, decorrelation, spectra."""

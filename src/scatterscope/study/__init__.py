@@ -1,0 +1,1 @@
+"""Sweeps, tuning and the papers' experiments, on Dask."""
