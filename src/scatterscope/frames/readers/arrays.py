@@ -1,0 +1,165 @@
+"""Stacks from anything that is indexed like an array, and the search for one in a container."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from scatterscope.core.errors import InputError, require_range
+from scatterscope.frames.stack import FrameStack, Selection
+
+SLAB_BYTES = 2**27
+NOT_NUMERIC = np.dtype(object)
+
+#: The shape and the type of each array in a container, by name.
+Contents = Mapping[str, tuple[tuple[int, ...], np.dtype]]
+
+
+def as_slice(numbers: np.ndarray) -> slice | np.ndarray:
+    """Evenly spaced numbers as a slice, which every library reads faster than a list."""
+    step = int(numbers[1] - numbers[0]) if len(numbers) > 1 else 1
+    if (np.diff(numbers) == step).all():
+        return slice(int(numbers[0]), int(numbers[-1]) + 1, step)
+    return numbers
+
+
+def arrange_axes(name: str, shape: Sequence[int], frame_axis: int | None) -> list[int]:
+    """The axes of `shape` that are (frame,) row, column (and channel). Others have length 1."""
+    axes = list(range(len(shape)))
+    if frame_axis is not None:
+        require_range(f"{name}: --frame-axis", frame_axis, -len(shape), len(shape) - 1)
+        axes.insert(0, axes.pop(frame_axis))
+    while len(axes) > 3 and (spare := [axis for axis in axes[1:] if shape[axis] == 1]):
+        axes.remove(spare[0])
+    while len(axes) > 3 and frame_axis is None and shape[axes[0]] == 1:
+        axes.pop(0)
+    if len(axes) == 4 and shape[axes[3]] > 4 >= shape[axes[1]]:
+        axes.append(axes.pop(1))
+    if not 2 <= len(axes) <= 4 or (len(axes) == 4 and shape[axes[3]] not in (3, 4)):
+        raise InputError(
+            f"{name}: has the shape {tuple(shape)}, but frames are (frame, row, column), perhaps "
+            "with three colours. Reshape it, or name the axis that counts frames with --frame-axis."
+        )
+    return axes
+
+
+def _in_slabs(
+    fetch: Callable[[np.ndarray], np.ndarray], count: int, size: int
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Read `size` frames at a time, for storage in which fewer cost as much."""
+
+    # Two, as the background is read ahead of the frames.
+    @functools.lru_cache(2)
+    def slab(number: int) -> np.ndarray:
+        return np.ascontiguousarray(
+            fetch(np.arange(number * size, min((number + 1) * size, count)))
+        )
+
+    def fetch_cached(numbers: np.ndarray) -> np.ndarray:
+        runs = np.split(numbers, np.flatnonzero(np.diff(numbers // size)) + 1)
+        return np.concatenate([slab(run[0] // size)[as_slice(run % size)] for run in runs])
+
+    return fetch_cached
+
+
+def array_stack(
+    name: str,
+    array: Any,
+    selection: Selection,
+    *,
+    transposed: bool = False,
+    chunks: Sequence[int] | None = None,
+) -> FrameStack:
+    """A stack over `array`, which is stored in blocks of the shape `chunks`.
+
+    `transposed` says that the user knows the array with its axes in reverse order.
+    """
+    shape = tuple(array.shape)
+    known = shape[::-1] if transposed else shape
+    axes = arrange_axes(name, known, selection.frame_axis)
+    if len(axes) == 3 and selection.frame_axis is None:
+        first, second, last = (known[axis] for axis in axes)
+        if first == second != last and max(first, last) > 8 * min(first, last) and last > first:
+            raise InputError(
+                f"{name}: the shape {known} may be {last} frames of {first}×{second}, or {first} "
+                f"frames of {second}×{last}. Say which with --frame-axis {axes[2]} or "
+                f"--frame-axis {axes[0]}."
+            )
+    if transposed:
+        axes = [len(shape) - 1 - axis for axis in axes]
+    order = axes + [axis for axis in range(len(shape)) if axis not in axes]
+    sizes = [shape[axis] for axis in axes]
+    if len(axes) == 2:
+        whole = (slice(None),) * len(shape)
+        return FrameStack(
+            name,
+            [1, *sizes],
+            array.dtype,
+            lambda _: np.asarray(array[whole]).transpose(order)[None],
+            selection.channel,
+        )
+
+    def fetch(numbers: np.ndarray) -> np.ndarray:
+        key = tuple(as_slice(numbers) if a == axes[0] else slice(None) for a in range(len(shape)))
+        return np.asarray(array[key]).transpose(order).reshape(len(numbers), *sizes[1:])
+
+    frame_bytes = max(1, math.prod(sizes[1:]) * array.dtype.itemsize)
+    slab = min(chunks[axes[0]], SLAB_BYTES // frame_bytes) if chunks else 1
+    cached = _in_slabs(fetch, sizes[0], slab) if slab > 1 else fetch
+    return FrameStack(name, sizes, array.dtype, cached, selection.channel)
+
+
+def open_array(source: Any, selection: Selection) -> FrameStack:
+    """A stack over an array, a tensor, or an open HDF5, Zarr or Dask array."""
+    if hasattr(source, "detach"):
+        tensor = source.detach().cpu()
+        source = (tensor.float() if "bfloat" in str(tensor.dtype) else tensor).numpy()
+    elif not hasattr(source, "dtype"):
+        try:
+            source = np.asarray(source)
+        except ValueError as error:
+            raise InputError("The frames have mixed sizes. Give frames of one size.") from error
+    elif isinstance(source, np.ma.MaskedArray) and np.ma.is_masked(source):
+        raise InputError("The array has masked pixels. Fill them, or crop them away.")
+    return array_stack("the array", source, selection)
+
+
+def choose_variable(path: Path, contents: Contents, variable: str | None) -> str:
+    """The array that was named, or else the only one that can be frames."""
+
+    def listing(names: Sequence[str]) -> str:
+        def describe(name: str) -> str:
+            shape, dtype = contents[name]
+            kind = "not numeric" if dtype.kind not in "buifc" else dtype.name
+            return f"{name} ({'×'.join(map(str, shape)) or 'scalar'}, {kind})"
+
+        more = f" and {len(names) - 60} more" if len(names) > 60 else ""
+        return ", ".join(map(describe, names[:60])) + more if names else "nothing"
+
+    if variable is not None:
+        for name in (variable, variable.strip("/"), variable.strip("/").replace(".", "/")):
+            if name in contents:
+                return name
+        raise InputError(
+            f"{path}: has no variable {variable!r}. It holds {listing(list(contents))}. "
+            "Name one of these with --variable."
+        )
+    # Small matrices, such as a table of positions, are taken only by name.
+    real = {name: shape for name, (shape, dtype) in contents.items() if dtype.kind in "buif"}
+    stacks = [n for n, s in real.items() if len(s) > 2 and sorted(s)[-2] > 1 and math.prod(s) >= 64]
+    images = [n for n, s in real.items() if len(s) == 2 and min(s) >= 8]
+    candidates = list(real) if len(contents) == len(real) == 1 else stacks or images
+    if len(candidates) == 1:
+        return candidates[0]
+    if candidates:
+        raise InputError(
+            f"{path}: holds several arrays that could be the frames: {listing(candidates)}. "
+            "Name one with --variable."
+        )
+    raise InputError(
+        f"{path}: holds no camera stack. It holds {listing(list(contents))}. "
+        "If one of these is the frames, name it with --variable."
+    )

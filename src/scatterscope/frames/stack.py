@@ -1,0 +1,215 @@
+"""Lazy (frame, row, column) stacks, and the choice of a reader for a source."""
+
+import glob
+import importlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from scatterscope.core.errors import InputError, require_choice
+from scatterscope.core.findings import Finding
+
+#: A path, a folder, a glob, a list of paths, an array, a tensor, or a stack that is already open.
+Source = Any
+
+MAX_FRAMES = 20_000_000
+MAX_PIXELS = 8192 * 8192
+CHUNK_PIXELS = 2**22
+COLOURS = ("red", "green", "blue")
+
+READERS = {
+    "tiff": (".tif", ".tiff", ".btf", ".tf8"),
+    "npy": (".npy", ".npz"),
+    "hdf5": (".h5", ".hdf5", ".hdf", ".nxs"),
+    "matlab": (".mat",),
+    "zarr": (".zarr",),
+    "andor": (".sif", ".sifx"),
+    "video": (".avi", ".mov", ".mp4", ".m4v", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg"),
+    "images": (".png", ".bmp", ".jpg", ".jpeg", ".pgm", ".ppm", ".webp", ".jp2", ".gif"),
+}
+FAMILIES = {suffix: family for family, suffixes in READERS.items() for suffix in suffixes}
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which part of a file holds the frames. None leaves the choice to the reader."""
+
+    variable: str | None = None
+    frame_axis: int | None = None
+    channel: int | str | None = None
+
+
+@contextmanager
+def reading(name: object) -> Iterator[None]:
+    """Report a library's failure on a damaged file, whatever its type, as bad input."""
+    try:
+        yield
+    except InputError:
+        raise
+    except PermissionError as error:
+        raise InputError(f"{name}: you may not read it. Check its permissions.") from error
+    except Exception as error:
+        raise InputError(
+            f"{name}: cannot be read ({str(error).strip() or type(error).__name__}). It may be "
+            "truncated, damaged or of another format: copy or export it again."
+        ) from error
+
+
+def channel_number(name: str, channel: int | str, count: int, colours: bool = True) -> int:
+    """The position of `channel` among `count` channels, which may be red, green and blue."""
+    numbers = [str(number) for number in range(count)]
+    names = COLOURS if colours and count >= len(COLOURS) else ()
+    choice = str(channel).lower()
+    require_choice(f"{name}: --channel", choice, [*numbers, *names])
+    return names.index(choice) if choice in names else int(choice)
+
+
+def check_size(name: str, count: int, height: int, width: int) -> None:
+    """Refuse a stack that is empty or beyond the limits, before anything is allocated for it."""
+    if min(count, height, width) < 1:
+        raise InputError(f"{name}: is empty ({count} frames of {height}×{width}). Export it again.")
+    if height * width > MAX_PIXELS:
+        raise InputError(
+            f"{name}: frames of {height}×{width} exceed the limit of {MAX_PIXELS:,} pixels. "
+            "Crop them, or name the axis that counts frames with --frame-axis."
+        )
+    if count > MAX_FRAMES:
+        raise InputError(f"{name}: {count:,} frames exceed the limit of {MAX_FRAMES:,}. Split it.")
+
+
+class FrameStack:
+    """Frames that are read on demand, with the values that the file holds.
+
+    `fetch` returns the frames with the given increasing numbers. `shape` is that of all frames,
+    with a fourth axis if they have colour channels.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        shape: Sequence[int],
+        dtype: Any,
+        fetch: Callable[[np.ndarray], np.ndarray],
+        channel: int | str | None = None,
+        findings: Sequence[Finding] = (),
+    ) -> None:
+        count, height, width, *colours = map(int, shape)
+        check_size(name, count, height, width)
+        self.stored_dtype = np.dtype(dtype).newbyteorder("=")
+        if self.stored_dtype.kind not in "buif":
+            raise InputError(
+                f"{name}: holds {self.stored_dtype} values, but frames are real intensities. "
+                "Save them as integers or floats; for a field, save its squared modulus."
+            )
+        self.name = name
+        self.shape = (count, height, width)
+        self.findings = tuple(findings)
+        self._fetch = fetch
+        self._channels: int | slice | None = None
+        if channel is not None:
+            number = channel_number(name, channel, colours[0] if colours else 1)
+            self._channels = number if colours else None
+        elif colours:
+            # A second or fourth channel is transparency.
+            self._channels = slice(3) if colours[0] >= 3 else 0
+        self.dtype = self.grey(self.stored(np.arange(1))).dtype if colours else self.stored_dtype
+        if isinstance(self._channels, slice) and np.ptp(self.stored(np.arange(1)), axis=3).any():
+            message = (
+                f"{name} is in colour, and was read as the mean of red, green and blue. With "
+                "light of one colour, its channel alone has less noise: add --channel red, say."
+            )
+            self.findings += (Finding("colour_converted", message),)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return "FrameStack({!r}, {} frames of {}×{}, {})".format(self.name, *self.shape, self.dtype)
+
+    def stored(self, numbers: np.ndarray) -> np.ndarray:
+        """The frames with these increasing `numbers`. Colours still to be averaged come last."""
+        with reading(self.name):
+            frames = self._fetch(numbers).astype(self.stored_dtype, copy=False)
+        return frames if self._channels is None else frames[..., self._channels]
+
+    @staticmethod
+    def grey(stored: np.ndarray) -> np.ndarray:
+        """Average the colours, if there are any."""
+        if stored.ndim == 3:
+            return stored
+        return (stored[..., 0].astype(np.float32) + stored[..., 1] + stored[..., 2]) / np.float32(3)
+
+    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """The frames from `start` up to `stop`. Of an array in memory, this may be a view."""
+        numbers = np.arange(*slice(start, stop).indices(len(self)))
+        if not len(numbers):
+            return np.empty((0, *self.shape[1:]), self.dtype)
+        return self.grey(self.stored(numbers))
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        """All frames in order, a few million pixels at a time."""
+        size = max(1, CHUNK_PIXELS // (self.shape[1] * self.shape[2]))
+        return (self.read(start, start + size) for start in range(0, len(self), size))
+
+
+def _reader(family: str) -> ModuleType:
+    """Readers are imported on use, so that a command loads only the library that it needs."""
+    return importlib.import_module(f"scatterscope.frames.readers.{family}")
+
+
+def open_file(path: Path, selection: Selection) -> FrameStack:
+    """Open one file, or one folder that a format treats as a file."""
+    with reading(path):
+        if path.is_dir():
+            if any((path / name).exists() for name in ("zarr.json", ".zarray", ".zgroup")):
+                family = "zarr"
+            else:
+                family = "andor" if (path / "acquisitionmetadata.ini").exists() else "folder"
+        elif path.stat().st_size == 0:
+            raise InputError(f"{path}: the file is empty. Copy or export it again.")
+        elif (family := FAMILIES.get(path.suffix.lower(), "")) == "":
+            raise InputError(
+                f"{path}: not a known kind of frame file. Use one of {' '.join(FAMILIES)}."
+            )
+        return _reader(family).open_file(path, selection)
+
+
+def open_stack(
+    source: Source,
+    *,
+    variable: str | None = None,
+    frame_axis: int | None = None,
+    channel: int | str | None = None,
+) -> FrameStack:
+    """Open a file, a folder, a glob, a list of paths, an array or a tensor, without reading it.
+
+    `variable` names the stack in a file that holds several, as does "file.h5:name". `frame_axis`
+    is the axis that counts frames, and `channel` a number or red, green or blue. A list of paths
+    keeps its order; a folder or a glob is read in the order of the numbers in its names.
+    """
+    if isinstance(source, FrameStack):
+        return source
+    selection = Selection(variable, frame_axis, channel)
+    if isinstance(source, list | tuple) and source and isinstance(source[0], str | os.PathLike):
+        name = f"{source[0]} and {len(source) - 1} more" if len(source) > 1 else str(source[0])
+        return _reader("folder").join_files(name, [os.fspath(path) for path in source], selection)
+    if not isinstance(source, str | os.PathLike):
+        return _reader("arrays").open_array(source, selection)
+    text = os.path.expanduser(source)  # noqa: PTH111
+    if os.path.exists(text):  # noqa: PTH110
+        return open_file(Path(text), selection)
+    container, _, inner = text.rpartition(":")
+    if Path(container).suffix and Path(container).exists():
+        return open_file(Path(container), Selection(inner, frame_axis, channel))
+    if matches := glob.glob(text, recursive=True):  # noqa: PTH207
+        return _reader("folder").open_matches(text, matches, selection)
+    problem = (
+        "no file matches this pattern" if glob.escape(text) != text else "no such file or folder"
+    )
+    raise InputError(f"{source}: {problem}. Check the path.")
