@@ -7,9 +7,12 @@ from functools import lru_cache
 import numpy as np
 
 PAPER_WINDOW = 5000
-ORDER = 2
+ORDER = 3
 STEPS_PER_WINDOW = 25
 CACHE_BYTES = 2**27
+
+_POWER = np.arange(ORDER + 1)
+_BINOMIAL = np.array([[math.comb(n, k) for k in _POWER] for n in _POWER])
 
 
 def default_window(times: np.ndarray) -> int:
@@ -22,7 +25,7 @@ def default_window(times: np.ndarray) -> int:
 
 
 class SavitzkyGolay:
-    """Each pixel's quadratic in time, fitted to the background frames in a moving window.
+    """Each pixel's cubic in time, fitted to the background frames in a moving window.
 
     The window advances by 1/25 of its length, so that a fit needs only the moments Σ tᵏ frame of
     25 blocks and not the frames themselves. At either end it stays inside the recording.
@@ -68,9 +71,8 @@ class SavitzkyGolay:
         coefficients = np.zeros((ORDER + 1, self._pixels), np.float32)
         for block in range(first, first + self._width):
             # The binomial theorem moves the moments from the block's clock to the window's.
-            shift = block - middle
-            recentre = np.array([[1, 0, 0], [shift, 1, 0], [shift**2, 2 * shift, 1]])
-            recentre = recentre / self._width ** np.arange(ORDER + 1.0)[:, None]
+            shifted = _BINOMIAL * (block - middle) ** np.maximum(_POWER[:, None] - _POWER, 0)
+            recentre = shifted / float(self._width) ** _POWER[:, None]
             coefficients += (inverse @ recentre).astype(np.float32) @ self._moments(block)
         return coefficients
 

@@ -1,6 +1,7 @@
 """Frames as the methods see them: selected, flat-fielded, less their background, and binned."""
 
 import dataclasses
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Unpack
@@ -19,11 +20,19 @@ from scatterscope.frames.options import (
     parse_slice,
 )
 from scatterscope.frames.preparation import Preparation
-from scatterscope.frames.saturation import Saturation
+from scatterscope.frames.raw_counts import RawCounts
 from scatterscope.frames.sequence import split_streams
 from scatterscope.frames.stack import CHUNK_PIXELS, FrameStack, Source, open_stack
 
-__all__ = ["FrameOptions", "Preparation", "PreparedFrames", "Region", "bin_frames", "load_frames"]
+__all__ = [
+    "FrameOptions",
+    "Preparation",
+    "PreparedFrames",
+    "Region",
+    "bin_frames",
+    "input_paths",
+    "load_frames",
+]
 
 BACKGROUND = "background"
 READ_PIXELS = 2**19
@@ -55,8 +64,7 @@ class PreparedFrames:
         self.shape = (len(index), self.region.height // self.bin, self.region.width // self.bin)
         self._steps, self._window = steps, window
         self._findings, self._record = tuple(findings), dict(record or {})
-        self._saturation = Saturation()
-        self._seen = np.zeros(len(index), bool)
+        self._counts = RawCounts(self.name, index)
         self._filters: dict[int, SavitzkyGolay] = {}
 
     def __len__(self) -> int:
@@ -68,7 +76,7 @@ class PreparedFrames:
     @property
     def findings(self) -> tuple[Finding, ...]:
         """What reading has shown so far. Ask after the frames have been read."""
-        return (*self.stack.findings, *self._findings, *self._saturation.findings(self.name))
+        return (*self.stack.findings, *self._findings, *self._counts.findings())
 
     @property
     def preparation(self) -> Preparation:
@@ -133,10 +141,7 @@ class PreparedFrames:
                 f"{self.name}: frame {number} holds NaN or infinity. Repair it, or leave it out "
                 "with --slice, or such pixels with --region."
             )
-        seen = self._seen[start:stop]
-        if not seen.all():
-            self._saturation.add(raw[~seen] if seen.any() else raw)
-            seen[:] = True
+        self._counts.add(raw, start)
 
     def _subtract(
         self, background: "PreparedFrames", frames: np.ndarray, times: np.ndarray, k: int
@@ -181,7 +186,7 @@ def _gain(flat: FrameStack, steps: Preparation) -> tuple[np.ndarray, tuple[Findi
     """The inverse of the flat field, scaled so that the field's mean over the region is 1."""
     field = PreparedFrames(flat, np.arange(len(flat)), steps).unbinned_mean
     dead = field <= max(0, 1e-3 * field.mean())
-    count = np.count_nonzero(dead)
+    count = int(dead.sum())
     if count > 0.01 * field.size:
         raise InputError(
             f"{flat.name}: the flat field is dark or negative in {count:,} of {field.size:,} "
@@ -225,8 +230,21 @@ def _window(background: PreparedFrames, stack: FrameStack, given: Mapping[str, A
         )
     times = background.index
     window = given.get("background_window", default_window(times))
-    require_range("--background-window", window, 4 * np.diff(times).max(initial=1) + 1)
+    require_range("--background-window", window, 5 * np.diff(times).max(initial=1) + 1)
     return int(window) if len(times) >= 10 else None
+
+
+def input_paths(source: Source, options: Mapping[str, Any]) -> list[str]:
+    """The paths that frames under `options` come from, for `check_output` to protect."""
+    paths = []
+    for item in (source, options.get(BACKGROUND), options.get("flat")):
+        if isinstance(item, PreparedFrames):
+            paths += [item.name, *(item.describe().get(role) for role in (BACKGROUND, "flat"))]
+        else:
+            paths += item if isinstance(item, list | tuple) else [item]
+    names = [os.fspath(path) for path in paths if isinstance(path, str | os.PathLike)]
+    # "file.h5:name" reads file.h5.
+    return names + [name.rpartition(":")[0] for name in names if ":" in name[2:]]
 
 
 def load_frames(
@@ -270,7 +288,8 @@ def load_frames(
     if "sequence" in given:
         cycle = parse_sequence(given["sequence"])
         stream = _choose_stream(cycle, given.get("stream"), default_stream)
-        streams, dropped = split_streams(stack, cycle, range(count))
+        # Frames after the slice are left unchecked, so a slice can end before a fault.
+        streams, dropped = split_streams(stack, region, cycle, kept.stop)
         findings += dropped
         stream_index = streams[stream]
         index = np.intersect1d(stream_index, index, assume_unique=True)

@@ -31,7 +31,7 @@ READERS = {
     "zarr": (".zarr",),
     "andor": (".sif", ".sifx"),
     "video": (".avi", ".mov", ".mp4", ".m4v", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg"),
-    "images": (".png", ".bmp", ".jpg", ".jpeg", ".pgm", ".ppm", ".webp", ".jp2", ".gif"),
+    "images": (".png", ".bmp", ".jpg", ".jpeg", ".pgm"),
 }
 FAMILIES = {suffix: family for family, suffixes in READERS.items() for suffix in suffixes}
 
@@ -68,6 +68,15 @@ def channel_number(name: str, channel: int | str, count: int, colours: bool = Tr
     choice = str(channel).lower()
     require_choice(f"{name}: --channel", choice, [*numbers, *names])
     return names.index(choice) if choice in names else int(choice)
+
+
+def lossy(name: object, codec: str) -> Finding:
+    """The finding for frames whose compression has changed their values."""
+    return Finding(
+        "lossy_compression",
+        f"{name} is compressed with {codec}, which is lossy: it alters fine structure and noise, "
+        "so statistics and bounds describe the file and not the camera. Record without loss.",
+    )
 
 
 def check_size(name: str, count: int, height: int, width: int) -> None:
@@ -110,6 +119,8 @@ class FrameStack:
         self.name = name
         self.shape = (count, height, width)
         self.findings = tuple(findings)
+        #: Other files that this one refers to, and whose frames the stack includes.
+        self.includes: set[str] = set()
         self._fetch = fetch
         self._channels: int | slice | None = None
         if channel is not None:
@@ -118,8 +129,9 @@ class FrameStack:
         elif colours:
             # A second or fourth channel is transparency.
             self._channels = slice(3) if colours[0] >= 3 else 0
-        self.dtype = self.grey(self.stored(np.arange(1))).dtype if colours else self.stored_dtype
-        if isinstance(self._channels, slice) and np.ptp(self.stored(np.arange(1)), axis=3).any():
+        self.in_colour = isinstance(self._channels, slice)
+        self.dtype = np.dtype(np.float32) if self.in_colour else self.stored_dtype
+        if self.in_colour and (np.diff(self.stored(np.arange(1)), axis=3) != 0).any():
             message = (
                 f"{name} is in colour, and was read as the mean of red, green and blue. With "
                 "light of one colour, its channel alone has less noise: add --channel red, say."
@@ -165,6 +177,8 @@ def _reader(family: str) -> ModuleType:
 
 def open_file(path: Path, selection: Selection) -> FrameStack:
     """Open one file, or one folder that a format treats as a file."""
+    if not os.path.exists(path):  # noqa: PTH110
+        raise InputError(f"{path}: no such file or folder. Check the path.")
     with reading(path):
         if path.is_dir():
             if any((path / name).exists() for name in ("zarr.json", ".zarray", ".zgroup")):
@@ -177,6 +191,10 @@ def open_file(path: Path, selection: Selection) -> FrameStack:
             raise InputError(
                 f"{path}: not a known kind of frame file. Use one of {' '.join(FAMILIES)}."
             )
+        if selection.variable is not None and family in ("andor", "images", "video"):
+            raise InputError(f"{path}: this format has no variables. Drop --variable.")
+        if selection.frame_axis and family in ("andor", "images", "video"):
+            raise InputError(f"{path}: this format fixes the frame axis. Drop --frame-axis.")
         return _reader(family).open_file(path, selection)
 
 
@@ -205,10 +223,10 @@ def open_stack(
     if os.path.exists(text):  # noqa: PTH110
         return open_file(Path(text), selection)
     container, _, inner = text.rpartition(":")
-    if Path(container).suffix and Path(container).exists():
+    if Path(container).suffix.lower() in FAMILIES and os.path.exists(container):  # noqa: PTH110
         return open_file(Path(container), Selection(inner, frame_axis, channel))
     if matches := glob.glob(text, recursive=True):  # noqa: PTH207
-        return _reader("folder").open_matches(text, matches, selection)
+        return _reader("folder").open_matches(text, matches, selection, chosen=True)
     problem = (
         "no file matches this pattern" if glob.escape(text) != text else "no such file or folder"
     )

@@ -1,20 +1,237 @@
-"""Users' tables."""
+"""Users' tables: labels and manifests, as people and spreadsheets save them."""
 
+import csv
+import io
+import re
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from scatterscope.core.errors import InputError, require_choice
+from scatterscope.core.output import PathLike
 from scatterscope.frames.prepared import PreparedFrames
 
+Table = PathLike | pd.DataFrame
 
-def read_table(source: Any) -> pd.DataFrame:
-    """A table of text, with lower-case column names, indexed by the row numbers in the file."""
-    table = source if isinstance(source, pd.DataFrame) else pd.read_csv(source, dtype=str)
-    return table.rename(columns=str.lower)
+DELIMITERS = ("\t", ";", ",", "|", " ")
+NUMBER = re.compile(r"[-+−]?[\d.,]+([eE][-+]?\d+)?")
+#: Where a mark could be a decimal mark or group thousands, as in 1,234.
+GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+
+Rows = list[tuple[int, list[str]]]
 
 
-def read_labels(source: Any, columns: Sequence[str], frames: PreparedFrames) -> np.ndarray:
-    """The (frame, parameter) values of `columns` for `frames`."""
-    return read_table(source)[list(columns)].to_numpy(float)[frames.index]
+def _split(text: str, delimiter: str) -> Rows:
+    """The rows that hold anything, with their numbers in the file."""
+    if delimiter == " ":
+        text = re.sub(r"(?m)^#", "", text)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+    return [(number, cells) for number, cells in rows if any(cells)]
+
+
+def _filled(cells: list[str]) -> int:
+    """The length of a row, without the empty cells at its end."""
+    return max((place + 1 for place, cell in enumerate(cells) if cell), default=0)
+
+
+def _header(rows: Rows) -> int | None:
+    """The place of the header: the first row of names that spans the rows below it."""
+    width = Counter(_filled(cells) for _, cells in rows[-50:]).most_common(1)[0][0]
+    found = None
+    for place, (_, cells) in enumerate(rows[:100]):
+        if any(NUMBER.fullmatch(cell) for cell in cells):
+            if found is not None:
+                break
+        elif _filled(cells) >= width:
+            found = place
+            # Above a single column, a title looks like a header, so the last such row counts.
+            if width > 1:
+                break
+    return found
+
+
+def _parse(name: str, text: str) -> pd.DataFrame:
+    text = re.sub(r"\Asep=.\s*\n", "\n", text)
+    sample = "\n".join(text.split("\n", 200)[:200])
+
+    def columns(delimiter: str) -> int:
+        """How many named columns the delimiter gives, if most rows fit under them."""
+        rows = _split(sample, delimiter)
+        place = _header(rows) if rows else None
+        if place is None:
+            return 0
+        width = _filled(rows[place][1])
+        fitting = [min(2, width) <= _filled(cells) <= width for _, cells in rows[place:]]
+        return width if sum(fitting) > len(fitting) / 2 else 0
+
+    delimiter = next((mark for mark in DELIMITERS if columns(mark) > 1), ";")
+    rows = _split(text, delimiter)
+    if len(rows) < 2:
+        raise InputError(f"{name}: the table is empty. It needs a header and a row for each frame.")
+    place = _header(rows)
+    if place is None or ("," in rows[place][1][0] and _filled(rows[place][1]) == 1):
+        raise InputError(
+            f"{name}: no row names all the columns; row {rows[0][0]} is "
+            f"{delimiter.join(rows[0][1])[:60]!r}. Start with a header such as x,y, and give every "
+            "row as many cells. With decimal commas, separate cells by semicolons."
+        )
+    header = rows[place][1][: _filled(rows[place][1])]
+    body = [row for row in rows[place + 1 :] if row[1][: len(header)] != header]
+    for number, cells in body:
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{name}: row {number} has {_filled(cells)} cells, but the header has "
+                f"{len(header)}: {delimiter.join(cells)[:60]!r}. Quote any cell that holds "
+                f"{delimiter!r}."
+            )
+    padding = [""] * len(header)
+    # NumPy's savetxt writes its header as a comment.
+    header[0] = header[0].lstrip("# ")
+    return pd.DataFrame(
+        [(cells + padding)[: len(header)] for _, cells in body],
+        index=[number for number, _ in body],
+        columns=header,
+        dtype=object,
+    )
+
+
+def _key(name: object) -> str:
+    return " ".join(str(name).lower().split())
+
+
+def read_table(source: Table) -> pd.DataFrame:
+    """A CSV file or a DataFrame as stripped text, with "" for an empty cell.
+
+    Column names are in lower case, the index holds the row numbers in the file, and
+    `attrs["name"]` names the table for messages.
+    """
+    if isinstance(source, pd.DataFrame):
+        if source.attrs.get("parsed"):
+            return source
+        name, table = "the table", source.reset_index() if source.index.name else source
+        table = table.astype(object).map(lambda cell: "" if pd.isna(cell) else str(cell).strip())
+        table.index = pd.RangeIndex(1, len(table) + 1)
+    else:
+        name = str(source)
+        try:
+            table = _parse(name, Path(source).expanduser().read_text("utf-8-sig"))
+        except OSError as error:
+            raise InputError(
+                f"{name}: cannot be read ({error.strerror}). Check the path."
+            ) from error
+        except (UnicodeError, csv.Error) as error:
+            raise InputError(f"{name}: is not a UTF-8 table. Save it as CSV UTF-8.") from error
+    table = table.rename(columns=_key)
+    table = table.loc[:, table.columns != ""]
+    if table.columns.has_duplicates:
+        twice = table.columns[table.columns.duplicated()][0]
+        raise InputError(f"{name}: two columns are named {twice!r}. Rename one.")
+    if table.empty:
+        raise InputError(f"{name}: the table has no rows below its header.")
+    table.attrs |= {"name": name, "parsed": True}
+    return table
+
+
+def find_column(table: pd.DataFrame, name: str) -> str:
+    """The column of a `read_table` table that the user means by `name`."""
+    require_choice(f"{table.attrs['name']}: the column", _key(name), table.columns)
+    return _key(name)
+
+
+def _to_float(cell: str) -> float:
+    try:
+        return float(cell) if "_" not in cell else np.nan
+    except ValueError:
+        return np.nan
+
+
+def _column_values(table: pd.DataFrame, column: str) -> np.ndarray:
+    name, cells = table.attrs["name"], table[column].tolist()
+
+    def refuse(place: int, problem: str) -> InputError:
+        return InputError(
+            f"{name}: row {table.index[place]} has {cells[place]!r} as {column}, {problem}"
+        )
+
+    plain = [cell.replace("−", "-") for cell in cells]
+    if commas := [place for place, cell in enumerate(plain) if "," in cell]:
+        # A comma is a decimal mark if the column has no points, and some value cannot be grouped.
+        if any("." in cell for cell in plain) or all(GROUPED.fullmatch(plain[p]) for p in commas):
+            raise refuse(
+                commas[0],
+                "where the comma may mark decimals or thousands. Write the column with decimal "
+                "points, and without thousands separators.",
+            )
+        plain = [cell.replace(",", ".") for cell in plain]
+    values = np.array([_to_float(cell) for cell in plain])
+    if not np.isfinite(values).all():
+        raise refuse(int(np.isfinite(values).argmin()), "which is not a finite number. Correct it.")
+    return values
+
+
+def numbers(table: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
+    """The (row, column) float64 values of `columns` in a `read_table` table."""
+    return np.stack([_column_values(table, find_column(table, name)) for name in columns], axis=1)
+
+
+def frame_numbers(table: pd.DataFrame) -> np.ndarray:
+    """The `frame` column of a `read_table` table: whole numbers, none of them twice."""
+    values = numbers(table, ["frame"])[:, 0]
+    wrong = (values % 1 != 0) | (values < 0) | (values > 2**53) | pd.Index(values).duplicated()
+    if wrong.any():
+        row = table.index[wrong.argmax()]
+        raise InputError(
+            f"{table.attrs['name']}: row {row} has {table['frame'][row]!r} as frame, which is "
+            "repeated or not a whole number. Give each frame one row, counting from 0."
+        )
+    return values.astype(np.int64)
+
+
+def read_labels(
+    source: Table, columns: Sequence[str], frames: PreparedFrames | np.ndarray
+) -> np.ndarray:
+    """The (frame, parameter) float64 values of `columns` for each of `frames`.
+
+    `frames` are prepared frames, or their original numbers. A `frame` column says which frame a
+    row is for, counting from 0. Without one, the table has a row for each frame of the file, of
+    the stream, or of the slice.
+    """
+    table = read_table(source)
+    name = table.attrs["name"]
+    if isinstance(frames, PreparedFrames):
+        index, total = frames.index, len(frames.stack)
+        listings = [np.arange(total), frames.stream_index, index]
+    else:
+        index, total = np.asarray(frames, np.int64), None
+        # Rows could be the frames 0, 1, 2, ... of a longer file only if some were left out.
+        listings = [index]
+        if len(table) > index.max() >= len(index):
+            listings.append(np.arange(len(table)))
+    if "frame" in table.columns:
+        listed = frame_numbers(table)
+        if total is not None and listed.max() >= total:
+            raise InputError(
+                f"{name}: lists frame {listed.max()}, but the {total:,} frames count from 0 to "
+                f"{total - 1}. Count from 0, and check that the table belongs to these frames."
+            )
+    else:
+        fitting = [listing for listing in listings if len(listing) == len(table)]
+        if not fitting:
+            lengths = " or ".join(dict.fromkeys(f"{len(listing):,}" for listing in listings))
+            raise InputError(
+                f"{name}: has {len(table):,} rows of labels, but there are {lengths} frames. "
+                "Give one row for each frame, or add a column named frame."
+            )
+        listed = fitting[0]
+    rows = pd.Index(listed).get_indexer(pd.Index(index))
+    if (rows < 0).any():
+        raise InputError(
+            f"{name}: has {len(table):,} rows, and none for {np.sum(rows < 0):,} of the "
+            f"{len(index):,} frames, first frame {index[rows.argmin()]}. The frame column holds "
+            "each frame's number in its file, from 0. Add the rows, or narrow --slice."
+        )
+    return numbers(table.iloc[rows], columns)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from scatterscope.core.errors import InputError, require_range
-from scatterscope.frames.stack import FrameStack, Selection
+from scatterscope.frames.stack import FrameStack, Selection, check_size
 
 SLAB_BYTES = 2**27
 NOT_NUMERIC = np.dtype(object)
@@ -26,7 +26,7 @@ def as_slice(numbers: np.ndarray) -> slice | np.ndarray:
     return numbers
 
 
-def arrange_axes(name: str, shape: Sequence[int], frame_axis: int | None) -> list[int]:
+def _arrange_axes(name: str, shape: Sequence[int], frame_axis: int | None) -> list[int]:
     """The axes of `shape` that are (frame,) row, column (and channel). Others have length 1."""
     axes = list(range(len(shape)))
     if frame_axis is not None:
@@ -43,6 +43,37 @@ def arrange_axes(name: str, shape: Sequence[int], frame_axis: int | None) -> lis
             f"{name}: has the shape {tuple(shape)}, but frames are (frame, row, column), perhaps "
             "with three colours. Reshape it, or name the axis that counts frames with --frame-axis."
         )
+    return axes
+
+
+def _check_unambiguous(name: str, shape: Sequence[int], axes: list[int]) -> None:
+    """Refuse to read long strips where the axis at the other end would give camera-like frames."""
+    other = axes[2] if axes[0] < axes[1] else axes[1]
+    usual = [shape[axis] for axis in axes[1:]]
+    likely = [shape[axis] for axis in sorted(axes) if axis != other]
+    strip = shape[other] / min(usual)
+    if min(likely) > 1 and (
+        (strip > 4 and likely[0] == likely[1]) or (strip > 16 and max(likely) <= 2 * min(likely))
+    ):
+        raise InputError(
+            f"{name}: the shape {tuple(shape)} may be {shape[other]} frames of "
+            f"{likely[0]}×{likely[1]}, or {shape[axes[0]]} frames of {usual[0]}×{usual[1]}. "
+            f"Say which, with --frame-axis {other} or --frame-axis {axes[0]}."
+        )
+
+
+def measure_axes(
+    name: str, shape: Sequence[int], frame_axis: int | None, frames_last: bool
+) -> list[int]:
+    """The (frame,) row, column (and channel) axes, if the shape is clear and within the limits."""
+    if frame_axis is not None and len(shape) == 2:
+        raise InputError(f"{name}: has two axes, so it is one frame. Drop --frame-axis.")
+    usual = -1 if frames_last and len(shape) > 2 else None
+    axes = _arrange_axes(name, shape, usual if frame_axis is None else frame_axis)
+    sizes = [shape[axis] for axis in axes]
+    check_size(name, *(sizes[:3] if len(axes) > 2 else [1, *sizes]))
+    if len(axes) == 3 and frame_axis is None:
+        _check_unambiguous(name, shape, axes)
     return axes
 
 
@@ -70,24 +101,18 @@ def array_stack(
     array: Any,
     selection: Selection,
     *,
+    frames_last: bool = False,
     transposed: bool = False,
     chunks: Sequence[int] | None = None,
 ) -> FrameStack:
     """A stack over `array`, which is stored in blocks of the shape `chunks`.
 
-    `transposed` says that the user knows the array with its axes in reverse order.
+    `frames_last` is MATLAB's convention. `transposed` says that the user knows the array with
+    its axes in reverse order.
     """
     shape = tuple(array.shape)
     known = shape[::-1] if transposed else shape
-    axes = arrange_axes(name, known, selection.frame_axis)
-    if len(axes) == 3 and selection.frame_axis is None:
-        first, second, last = (known[axis] for axis in axes)
-        if first == second != last and max(first, last) > 8 * min(first, last) and last > first:
-            raise InputError(
-                f"{name}: the shape {known} may be {last} frames of {first}×{second}, or {first} "
-                f"frames of {second}×{last}. Say which with --frame-axis {axes[2]} or "
-                f"--frame-axis {axes[0]}."
-            )
+    axes = measure_axes(name, known, selection.frame_axis, frames_last)
     if transposed:
         axes = [len(shape) - 1 - axis for axis in axes]
     order = axes + [axis for axis in range(len(shape)) if axis not in axes]
@@ -106,7 +131,7 @@ def array_stack(
         key = tuple(as_slice(numbers) if a == axes[0] else slice(None) for a in range(len(shape)))
         return np.asarray(array[key]).transpose(order).reshape(len(numbers), *sizes[1:])
 
-    frame_bytes = max(1, math.prod(sizes[1:]) * array.dtype.itemsize)
+    frame_bytes = math.prod(sizes[1:]) * array.dtype.itemsize
     slab = min(chunks[axes[0]], SLAB_BYTES // frame_bytes) if chunks else 1
     cached = _in_slabs(fetch, sizes[0], slab) if slab > 1 else fetch
     return FrameStack(name, sizes, array.dtype, cached, selection.channel)

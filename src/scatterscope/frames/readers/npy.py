@@ -1,6 +1,11 @@
 """NumPy's NPY and NPZ files. Pickled objects are never loaded."""
 
 import math
+import shutil
+import struct
+import tempfile
+import weakref
+import zipfile
 from pathlib import Path
 from typing import IO, Any
 
@@ -8,7 +13,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from scatterscope.core.errors import InputError
-from scatterscope.frames.readers.arrays import array_stack
+from scatterscope.frames.readers.arrays import array_stack, choose_variable
 from scatterscope.frames.stack import FrameStack, Selection
 
 
@@ -68,5 +73,35 @@ def _open_at(path: Path, name: str, offset: int, selection: Selection) -> FrameS
     return array_stack(name, array, selection, transposed=fortran, chunks=array.chunks)
 
 
+def _open_archive(path: Path, selection: Selection) -> FrameStack:
+    with zipfile.ZipFile(path) as archive:
+        members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
+        contents = {}
+        for key, member in members.items():
+            with archive.open(member) as file:
+                shape, _, dtype = _header(file)
+            contents[key] = (shape, dtype)
+        member = members[choose_variable(path, contents, selection.variable)]
+        if member.compress_type == zipfile.ZIP_STORED:
+            with path.open("rb") as file:
+                # A member's data follows 30 bytes of header, which end with two lengths to skip.
+                file.seek(member.header_offset + 26)
+                offset = member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
+            return _open_at(path, str(path), offset, selection)
+        # A deflated member can be read only from its start, so it is unpacked to a scratch file.
+        scratch = tempfile.mkdtemp(prefix="scatterscope-")
+        try:
+            stack = _open_at(Path(archive.extract(member, scratch)), str(path), 0, selection)
+        except BaseException:
+            shutil.rmtree(scratch)
+            raise
+    weakref.finalize(stack, shutil.rmtree, scratch, ignore_errors=True)
+    return stack
+
+
 def open_file(path: Path, selection: Selection) -> FrameStack:
+    if path.suffix.lower() == ".npz":
+        return _open_archive(path, selection)
+    if selection.variable is not None:
+        raise InputError(f"{path}: holds one array, which has no name. Drop --variable.")
     return _open_at(path, str(path), 0, selection)
