@@ -2,9 +2,11 @@
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
-from scatterscope.core.errors import require_range
+from scatterscope.core.errors import InputError, require_range
 from scatterscope.core.extras import import_extra
+from scatterscope.frames.stack import FrameStack
 
 DIGITS = 5000
 
@@ -18,3 +20,26 @@ def digits(count: int = DIGITS) -> tuple[np.ndarray, np.ndarray]:
     labels = pd.Series(table[:, -1])
     chosen = table[np.lexsort((labels, labels.groupby(labels).cumcount()))[:count]]
     return chosen[:, :-1].reshape(-1, 28, 28), chosen[:, -1]
+
+
+def amplitudes(images: FrameStack, count: int, shape: tuple[int, int]) -> np.ndarray:
+    """The first `count` images, fitted into `shape` undistorted. The brightest pixel is 1."""
+    require_range(f"{images.name}: the number of images", count, 1, len(images))
+    scale = min(np.divide(shape, images.shape[1:]))
+    rows, columns = (max(1, round(length * scale)) for length in images.shape[1:])
+    top, left = (shape[0] - rows) // 2, (shape[1] - columns) // 2
+    fitted = np.zeros((count, *shape), np.float32)
+    every = (image for chunk in images.chunks() for image in chunk)
+    for number, image in zip(range(count), every, strict=False):
+        if not (np.isfinite(image).all() and image.min() >= 0):
+            raise InputError(
+                f"{images.name}: image {number} has negative or missing values, but an amplitude "
+                "is a number from 0 upwards. Shift or repair it."
+            )
+        resized = Image.fromarray(image.astype(np.float32)).resize(
+            (columns, rows), Image.Resampling.BOX
+        )
+        fitted[number, top : top + rows, left : left + columns] = resized
+    if not fitted.any():
+        raise InputError(f"{images.name}: is black, so no light comes from it. Draw in white.")
+    return fitted / fitted.max()

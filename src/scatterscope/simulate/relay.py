@@ -128,6 +128,7 @@ class Relay:
         ).tolist()
         self.samples = bench.pixels * grid.per_pixel + 2 * _MARGIN
         self.batch = max(1, (2**20 if device.type == "cpu" else 2**26) // grid.image**2)
+        self._buffers: dict[tuple[int, int, int], torch.Tensor] = {}
 
         # Propagation separates in x and y, so the field at the diffuser is P · object · Pᵀ.
         highest_of_object = math.floor(bench.object_band * grid.period)
@@ -163,10 +164,22 @@ class Relay:
         """The modes that pass the iris, for (object, row, column) amplitudes."""
         field = self.to_diffuser @ objects.to(self.to_diffuser) @ self.to_diffuser.T
         field *= screen
-        for axis in (-1, -2):
-            field = torch.fft.fft(field, self.grid.field, axis, norm="backward")
-            field = field.narrow(axis, 0, len(self.frequency))
+        for _ in "yx":
+            field = torch.fft.fft(self._turned(field, self.grid.field))[..., : len(self.frequency)]
         return field * self.iris
+
+    def _turned(self, field: torch.Tensor, length: int) -> torch.Tensor:
+        """The transpose, padded with zeros in a buffer that is kept.
+
+        Transforming only along rows, with no fresh padding, halves the time.
+        """
+        count, rows, columns = field.shape
+        key = (rows, columns, length)
+        if key not in self._buffers:
+            self._buffers[key] = field.new_zeros(self.batch, columns, length)
+        padded = self._buffers[key][:count]
+        padded[..., :rows] = field.mT
+        return padded
 
     def image(self, pupil: torch.Tensor, defocus: float) -> torch.Tensor:
         """The mean intensity in each camera pixel."""
@@ -177,9 +190,9 @@ class Relay:
         transfer = self._on(self._transfer(self.frequency, travel) * shift)
         field = pupil * torch.outer(transfer, transfer)
         # Each transform is cut to the frame at once, which spares most of the second one.
-        for axis in (-2, -1):
-            field = torch.fft.ifft(field, grid.image, axis, norm="forward")
-            field = field.narrow(axis, 0, self.samples)
+        for _ in "yx":
+            field = torch.fft.ifft(self._turned(field, grid.image), norm="forward")
+            field = field[..., : self.samples]
         intensity = torch.addcmul(field.real.square(), field.imag, field.imag)
         for axis in (-2, -1):
             windows = intensity.unfold(axis, len(self.taps), grid.per_pixel)

@@ -52,7 +52,7 @@ class TargetBench:
         grain: Speckle grain in pixels: the full width at half height of the autocovariance.
         brightness: Mean counts on a wide mirror, without halo and offset. By default the paper's.
         vibration: Standard deviation of the target's position along x and y, in µm.
-        correlation: Intensity correlation of the flowing speckle in successive frames.
+        correlation: Intensity correlation of successive frames without the target.
         static_share: The share of the backscatter that is static speckle.
         static_frames: Frames over which the static speckle's correlation falls to 1/e.
         static_seed: Chooses the static speckle, which so stays the same from run to run.
@@ -157,14 +157,20 @@ class TargetBench:
         if isinstance(positions, int | np.integer):
             require_range("frames", int(positions), 1)
             return np.zeros((positions, 2))
-        where = np.array(positions, float)
-        if where.ndim != 2 or where.shape[1] != 2 or not len(where):
-            raise InputError(f"positions must have the shape (frame, 2), but has {where.shape}.")
+        where = checked_positions(positions)
         for name, values, length in zip("xy", where.T, self.shape[::-1], strict=True):
             furthest = values[np.abs(np.nan_to_num(values)).argmax()]
             if not np.isnan(furthest):
                 require_range(f"the target's {name} (px)", furthest, -length / 2, length / 2)
         return where
+
+
+def checked_positions(positions: ArrayLike) -> np.ndarray:
+    """Positions as a (frame, 2) array."""
+    where = np.asarray(positions).astype(float)
+    if where.ndim != 2 or where.shape[1] != 2 or not len(where):
+        raise InputError(f"positions must have the shape (frame, 2), but has {where.shape}.")
+    return where
 
 
 class TargetModel:
@@ -201,7 +207,10 @@ class TargetModel:
         self.static = self._on(math.sqrt(floor * bench.static_share) * speckle * static)
         #: Each static mode turns at a rate of its own, in radians per frame.
         self.static_rates = self._on(random.normal(size=pupil.shape) / bench.static_frames)
-        self.flow = Flow((2, *pupil.shape), math.sqrt(bench.correlation), generator)
+        # Of the correlation that the frames show, the static speckle gives its share squared.
+        memory = math.sqrt(max(0, bench.correlation - bench.static_share**2))
+        memory = min(1, memory / max(1 - bench.static_share, 1e-9))
+        self.flow = Flow((2, *pupil.shape), memory, generator)
         #: Intensity has twice the field's bandwidth, and is held without loss on this grid.
         self.grid = next_fast_len(4 * highest + 1)
         self.block = min(64, max(1, 2**20 // max(self.grid, *bench.shape) ** 2))

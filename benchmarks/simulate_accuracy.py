@@ -1,0 +1,102 @@
+"""The benches against the papers' frame statistics, speckle sizes and bounds.
+
+python benchmarks/simulate_accuracy.py [frames | speckle | bounds]
+"""
+
+import dataclasses
+import sys
+
+import numpy as np
+import pandas as pd
+from common import print_table
+
+import scatterscope
+from scatterscope.simulate import protocol
+from scatterscope.simulate.diffuser import DiffuserBench
+from scatterscope.simulate.medium import THICKNESSES
+from scatterscope.simulate.objects import digits
+from scatterscope.simulate.target import TargetBench
+
+#: Figure 4b of Starshynov et al., in µm.
+MEASURED_BOUNDS = (1.21, 2.22, 2.92, 3.94, 5.03, 6.96)
+
+
+def frames():
+    rows = []
+    for thickness in THICKNESSES:
+        bench = TargetBench(thickness)
+        stack = bench.frames(2000, seed=1).astype(np.float32)
+        mean = stack.mean(0)
+        floor = np.median(mean[np.r_[:8, -8:0]])
+        profile = mean[60:68].mean(0) - floor
+        row = {
+            "b": thickness,
+            "peak": mean.max(),
+            "floor": floor,
+            "std/mean on target": (stack.std(0) / mean)[56:72, 56:72].mean(),
+            "spot width": np.sum(profile > profile.max() / 2),
+        }
+        if thickness == 5:
+            empty = scatterscope.measure_speckle(bench.frames(np.full((2000, 2), np.nan), seed=2))
+            row |= {"grain": np.mean(empty.grain_size), "correlation": empty.correlation[1]}
+        rows.append(row)
+    print_table(rows)
+
+
+def speckle():
+    """Full illumination: a white object, wide enough to fill the iris from every pixel."""
+    bench = DiffuserBench(object_width=2048.0, distance=12_000.0, pixel_size=1.25, pixels=256)
+    planes = pd.DataFrame({"defocus": np.arange(-10, 11) * 60.0})
+    shots = planes.assign(diffuser=1, displacement=0.0, object=0)
+    stack = protocol.frames(bench, np.full((1, 28, 28), 255, np.uint8), shots)
+    found = scatterscope.measure_speckle(stack, z_step=60, pixel_size=bench.pixel_size)
+    lateral, axial = bench.speckle_size
+    paper, split = protocol.PRESETS["paper"]
+    shots = dataclasses.replace(split, diffusers=2).shots()[:10]
+    camera = scatterscope.measure_speckle(protocol.frames(paper, digits(10)[0], shots), offset=100)
+    print_table(
+        [
+            {"size": "lateral, µm", "simulated": np.mean(found.grain_size), "expected": lateral},
+            {"size": "axial, µm", "simulated": found.axial_size, "expected": axial},
+            {"size": "gamma order, digits", "simulated": camera.gamma_order, "expected": 1.8},
+            {
+                "size": "grain on digits, µm",
+                "simulated": np.mean(camera.grain_size) * 5.04,
+                "expected": 10.08,
+            },
+        ]
+    )
+
+
+def bounds(count=20_000):
+    rows = []
+    for thickness, measured in zip(THICKNESSES, MEASURED_BOUNDS, strict=True):
+        bench = TargetBench(thickness)
+        # Static frames are every fourth of the paper's acquisition.
+        times = 4 * np.arange(count)
+        static = bench.frames(count, bin=2, times=times, seed=1)
+        empty = bench.frames(np.full((count, 2), np.nan), bin=2, times=times, seed=2)
+        bound = scatterscope.estimate_bound(
+            static,
+            background=empty,
+            bin=2,
+            pixel_size=2 * bench.pixel_size,
+            magnification=bench.magnification,
+        )
+        low, high = np.mean(bound.crb_interval, axis=0)
+        rows.append(
+            {
+                "b": thickness,
+                "simulated, µm": np.mean(bound.crb),
+                "low": low,
+                "high": high,
+                "measured": measured,
+                "findings": " ".join(f.code for f in bound.findings),
+            }
+        )
+    print_table(rows)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ["frames", "speckle", "bounds"]:
+        {"frames": frames, "speckle": speckle, "bounds": bounds}[name]()
