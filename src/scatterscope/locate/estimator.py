@@ -1,0 +1,92 @@
+"""What every position estimator is, and how one is asked for."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import nn
+
+from scatterscope.core.errors import require_choice, require_range
+from scatterscope.core.findings import Finding
+from scatterscope.learn.loop import History
+from scatterscope.locate.presets import DEFAULT, PRESETS
+
+#: `learn.loop.fit`, with the seed, the devices, the checkpoints and the callback filled in.
+Fit = Callable[..., History]
+
+
+class Estimates(NamedTuple):
+    """For each frame: (x, y), the standard deviation of each, and whether to trust them."""
+
+    position: torch.Tensor
+    sigma: torch.Tensor
+    confident: torch.Tensor
+
+
+class Estimator(nn.Module):
+    """Turns prepared (frame, row, column) frames into `Estimates`, in prepared pixels.
+
+    `settings` are the arguments that rebuild it.
+    """
+
+    sigma_scale: torch.Tensor
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__()
+        self.settings = settings
+        self.register_buffer("sigma_scale", torch.ones(2))
+
+    def calibrate(self, errors: torch.Tensor, sigma: torch.Tensor) -> None:
+        """Scale `sigma` so that ±1.96 σ holds 95% of these held-out errors."""
+        ratios = errors.abs() / sigma
+        # Few frames fix a quantile poorly, but their rms well.
+        few = len(ratios) < 1000
+        scale = ratios.square().mean(0).sqrt() if few else ratios.quantile(0.95, dim=0) / 1.96
+        self.sigma_scale *= scale.clamp(min=1e-6)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """What to train.
+
+    Attributes:
+        arch: A name in `PRESETS`.
+        hyperparameters: Values that replace the preset's.
+        range: How far the target may move along x and y, in unbinned pixels.
+        epochs: Passes over the frames. With `minutes`, whichever ends first.
+        minutes: A limit on the training time.
+        clock: "cpu" counts `minutes` in CPU time, for comparisons on a busy machine.
+        whole_scene: All that the frames show moves with the target, so none of it is static.
+    """
+
+    arch: str = DEFAULT
+    hyperparameters: Mapping[str, Any] = field(default_factory=dict)
+    range: float | None = None
+    epochs: float | None = None
+    minutes: float | None = None
+    clock: Literal["wall", "cpu"] = "wall"
+    whole_scene: bool = False
+
+    def __post_init__(self) -> None:
+        require_choice("--arch", self.arch, PRESETS)
+        for name in ("range", "epochs", "minutes"):
+            if (value := getattr(self, name)) is not None:
+                require_range(f"--{name}", value, 0, exclusive=True)
+        PRESETS[self.arch].updated(self.hyperparameters)
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The preset's hyperparameters, with the replacements."""
+        return PRESETS[self.arch].updated(self.hyperparameters)
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """An estimator, with its errors on held-out frames and its range, in prepared pixels."""
+
+    estimator: Estimator
+    errors: torch.Tensor
+    limits: tuple[tuple[float, float], tuple[float, float]]
+    history: History | None = None
+    findings: tuple[Finding, ...] = ()

@@ -1,0 +1,108 @@
+"""Training frames in memory, each with the known position of its target."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from scatterscope.core.errors import InputError
+from scatterscope.core.progress import track
+from scatterscope.frames.prepared import PreparedFrames, bin_frames
+
+MIN_FRAMES = 100
+#: Of a longer recording, evenly spread stretches are kept.
+MAX_BYTES = 2**30
+#: Few frames are each binned at several phases, up to this many examples.
+_WANTED = 30_000
+_HELD_OUT_BLOCKS = 5
+_MAX_HELD_OUT = 5_000
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """(example, channel, row, column) `maps`, and each target's (x, y) in the maps' pixels.
+
+    `time` is the position of each example's frame in the recording, and never falls.
+    """
+
+    maps: torch.Tensor
+    positions: torch.Tensor
+    time: torch.Tensor
+
+    def __len__(self) -> int:
+        return len(self.maps)
+
+    def __getitem__(self, chosen: torch.Tensor | slice) -> "Examples":
+        return Examples(self.maps[chosen], self.positions[chosen], self.time[chosen])
+
+    def moved(self, by: torch.Tensor) -> "Examples":
+        """The same maps, with `by` added to their positions."""
+        return replace(self, positions=self.positions + by)
+
+    @property
+    def covers_phases(self) -> bool:
+        """Whether the targets sit at enough fractions of a pixel to teach sub-pixel positions."""
+        return bool(torch.exp(2j * math.pi * self.positions).mean(0).abs().max() < 0.3)
+
+    def split(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Indices to train on and to hold out: stretches of time, as neighbours may be alike."""
+        _, frame = self.time.unique_consecutive(return_inverse=True)
+        frames = int(frame[-1]) + 1
+        share = min(0.2, _MAX_HELD_OUT / frames)
+        within = (frame + 0.5) * _HELD_OUT_BLOCKS / frames % 1
+        held = (within - 0.5).abs() < share / 2
+        return (~held).nonzero()[:, 0], held.nonzero()[:, 0]
+
+
+def _displaced(frames: np.ndarray, x: int, y: int) -> np.ndarray:
+    """Frames moved by whole pixels, with their edges mirrored."""
+    height, width = frames.shape[1:]
+    margins = ((0, 0), (max(y, 0), max(-y, 0)), (max(x, 0), max(-x, 0)))
+    top, left = max(-y, 0), max(-x, 0)
+    return np.pad(frames, margins, "symmetric")[:, top : top + height, left : left + width]
+
+
+def gather(
+    frames: PreparedFrames,
+    positions: np.ndarray | None,
+    to_maps: Callable[[torch.Tensor], torch.Tensor],
+    pool: int = 1,
+    crop: tuple[slice, slice] = (slice(None), slice(None)),
+) -> Examples:
+    """Read `frames` as examples. `positions` are unbinned pixels; None is a target at rest.
+
+    `to_maps` turns prepared frames into maps that are `pool` times coarser, of which `crop` is
+    kept. Binning from another first pixel moves the target by an exact fraction of a bin, with no
+    interpolation, so successive examples take the phases of the bins in turn.
+    """
+    if len(frames) < MIN_FRAMES:
+        raise InputError(
+            f"{frames.name}: {len(frames)} frames are too few to train on. Record at least "
+            f"{MIN_FRAMES}; thousands come closer to the bound."
+        )
+    cell = frames.bin * pool
+    steps = np.unique(np.arange(4) * cell // 4) - cell // 2
+    phases = np.array([(x, y) for y in steps for x in steps])
+    shape = to_maps(torch.from_numpy(frames.read(0, 1)))[..., crop[0], crop[1]].shape[1:]
+    room = max(MIN_FRAMES, MAX_BYTES // (4 * math.prod(shape)))
+    copies = int(np.clip(min(_WANTED, room) // len(frames), 1, len(phases)))
+    size = min(frames.chunk_frames(binned=False), max(1, room // 50))
+    starts = np.arange(0, len(frames), size)
+    if len(frames) > room:
+        starts = starts[np.linspace(0, len(starts) - 1, room // size).astype(int)]
+    time = np.concatenate([np.arange(s, min(s + size, len(frames))) for s in starts]).repeat(copies)
+    # Shuffled, so that a phase is tied neither to a copy nor to a period in the recording.
+    turns = np.tile(np.arange(len(phases)), (len(time) // len(phases) + 1, 1))
+    phase = np.random.default_rng(0).permuted(turns, axis=1).ravel()[: len(time)]
+    maps = torch.empty(len(time), *shape)
+    for start in track(starts.tolist(), "Reading frames", len(starts)):
+        chunk = frames.read(start, start + size, binned=False)
+        rows = np.arange(*np.searchsorted(time, [start, start + size]))
+        for number, (x, y) in enumerate(phases):
+            if len(chosen := rows[phase[rows] == number]):
+                binned = bin_frames(_displaced(chunk[time[chosen] - start], x, y), frames.bin)
+                maps[chosen] = to_maps(torch.from_numpy(binned))[..., crop[0], crop[1]]
+    where = phases[phase] + (0 if positions is None else positions[time])
+    return Examples(maps, torch.from_numpy(where / cell).float(), torch.from_numpy(time))

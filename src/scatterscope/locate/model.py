@@ -1,0 +1,122 @@
+"""A trained localiser: an estimator with the preparation and the unit that it was trained for."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from scatterscope.core.devices import resolve_device
+from scatterscope.core.errors import InputError
+from scatterscope.core.output import PathLike
+from scatterscope.core.progress import track
+from scatterscope.core.units import Scale
+from scatterscope.frames.prepared import Preparation, PreparedFrames
+from scatterscope.learn.files import open_model, prefixed, section, write_model
+from scatterscope.locate.estimator import Estimator
+from scatterscope.locate.paper.classical import METHODS
+from scatterscope.locate.paper.estimators import Classical, Network
+from scatterscope.locate.presets import DEFAULT
+
+KIND = "localiser"
+
+
+class Position(NamedTuple):
+    """Numbers for one frame, or arrays for a stack, in the localiser's unit."""
+
+    x: Any
+    y: Any
+    sigma_x: Any
+    sigma_y: Any
+    confident: Any
+
+
+def _build(settings: Mapping[str, Any]) -> Estimator:
+    if settings["family"] == DEFAULT:
+        raise NotImplementedError
+    return Classical(**settings) if settings["family"] in METHODS else Network(**settings)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Localiser:
+    """Gives the target's offset from where it sat in the training frames.
+
+    `training_frames` describes the frames that it was trained on.
+    """
+
+    arch: str
+    estimator: Estimator
+    preparation: Preparation
+    scale: Scale
+    training_frames: Mapping[str, Any]
+
+    def __repr__(self) -> str:
+        rows, columns = self.preparation.frame_shape
+        return f"Localiser({self.arch}, for frames of {rows}×{columns}, in {self.scale.unit})"
+
+    def predict(self, frames: np.ndarray | torch.Tensor) -> Position:
+        """Locate the target in one raw (row, column) camera frame, or in a stack of them."""
+        raw = frames.detach().cpu().numpy() if isinstance(frames, torch.Tensor) else frames
+        raw = np.asarray(raw)
+        if raw.ndim not in (2, 3) or not raw.size:
+            raise InputError(f"Give one frame or a stack of frames, not the shape {raw.shape}.")
+        if raw.ndim == 2:
+            found = self.locate(self.preparation.apply(raw)[None])
+            return Position(*(values.item() for values in found))
+        size = max(1, 2**22 // raw[0].size)
+        blocks = (self.preparation.apply(raw[at : at + size]) for at in range(0, len(raw), size))
+        return Position(*map(np.concatenate, zip(*map(self.locate, blocks), strict=True)))
+
+    def locate(self, prepared: np.ndarray) -> Position:
+        """Locate the target in a stack of frames that are already prepared."""
+        with torch.inference_mode():
+            found = self.estimator(torch.from_numpy(prepared).to(self.estimator.sigma_scale.device))
+        lengths = torch.cat([found.position, found.sigma], 1).cpu().numpy().astype(float)
+        x, y, sigma_x, sigma_y = lengths.T * (self.preparation.bin * self.scale.per_pixel)
+        return Position(x, y, sigma_x, sigma_y, found.confident.cpu().numpy())
+
+    def table(self, frames: PreparedFrames) -> pd.DataFrame:
+        """frame, x, y, sigma_x, sigma_y and confident, for frames under the model's preparation."""
+        total = -(-len(frames) // frames.chunk_frames())
+        found = map(self.locate, track(frames.chunks(), "Locating", total))
+        columns = Position(*map(np.concatenate, zip(*found, strict=True)))
+        return pd.DataFrame({"frame": frames.index, **columns._asdict()})
+
+    def uncorrected(self) -> "Localiser":
+        """The same localiser without the spline that corrects the bias of the paper's networks."""
+        if not isinstance(self.estimator, Network):
+            return self
+        network = copy.deepcopy(self.estimator)
+        network.spline.table.zero_()
+        return dataclasses.replace(self, estimator=network)
+
+    def save(self, out: PathLike, overwrite: bool = False) -> None:
+        """Write the model file."""
+        settings = {
+            "arch": self.arch,
+            "estimator": self.estimator.settings,
+            "preparation": self.preparation.settings(),
+            "scale": self.scale,
+            "training_frames": self.training_frames,
+        }
+        maps = {name: torch.tensor(image) for name, image in self.preparation.arrays().items()}
+        tensors = prefixed(self.estimator.state_dict(), "estimator") | prefixed(maps, "preparation")
+        write_model(out, KIND, settings, tensors, overwrite)
+
+    @classmethod
+    def load(cls, path: PathLike, device: str | torch.device = "auto") -> "Localiser":
+        """Read a model file."""
+        target = resolve_device(device)
+        with open_model(path, KIND) as stored, torch.random.fork_rng(devices=[]):
+            settings = stored.settings
+            estimator = _build(settings["estimator"])
+            estimator.load_state_dict(section(stored.tensors, "estimator"))
+            steps = Preparation.restore(
+                settings["preparation"], section(stored.tensors, "preparation")
+            )
+            scale, frames = Scale(**settings["scale"]), settings["training_frames"]
+            return cls(settings["arch"], estimator.to(target).eval(), steps, scale, frames)
