@@ -72,6 +72,8 @@ def test_a_drifting_background_is_removed_from_a_sequence_by_default():
     left = load_frames(frames, **options).to_array()
     assert left[:, 1, 1].mean() == pytest.approx(10, abs=0.05)
     assert left.std(axis=0) == pytest.approx(0.5, rel=0.05)
+    residuals = load_frames(frames, **options).background_residuals.to_array()
+    assert (residuals.mean(), residuals.std()) == pytest.approx((0, 0.5), abs=0.02)
     assert load_frames(frames, background_method="mean", **options).to_array().std() > 50
 
 

@@ -85,6 +85,15 @@ class PreparedFrames:
         return dataclasses.replace(self._steps, background=mean)
 
     @cached_property
+    def background_residuals(self) -> "PreparedFrames | None":
+        """The background frames, less the same background as these frames."""
+        if (frames := self.background) is None:
+            return None
+        return PreparedFrames(
+            frames.stack, frames.index, self._steps, background=frames, window=self._window
+        )
+
+    @cached_property
     def unbinned_mean(self) -> np.ndarray:
         """The mean frame, unbinned and with its background in."""
         chunks = self.chunks(binned=False, subtract=False)
@@ -264,7 +273,9 @@ def load_frames(
                 f"{source.name}: is already prepared. Give {', '.join(given)} to load_frames."
             )
         return source
-    reading = {key: given[key] for key in ("variable", "frame_axis", "channel") if key in given}
+    reading: dict[str, Any] = {
+        key: given[key] for key in ("variable", "frame_axis", "channel") if key in given
+    }
     stack = open_stack(source, **reading)
     count, height, width = stack.shape
     region = parse_region(stack.name, given.get("region"), height, width)
@@ -274,7 +285,7 @@ def load_frames(
         raise InputError(f"--bin must be a whole number, but is {k}.")
     steps = Preparation((height, width), region, int(k))
     kept = parse_slice(stack.name, given.get("slice"), count)
-    record = {**reading, "slice": [kept.start, kept.stop, kept.step]}
+    record: dict[str, Any] = {**reading, "slice": [kept.start, kept.stop, kept.step]}
     findings: tuple[Finding, ...] = ()
 
     if "flat" in given:

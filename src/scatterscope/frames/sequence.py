@@ -161,7 +161,9 @@ def _check_static(name: str, cycles: np.ndarray, cycle: tuple[str, ...], kept: n
     static, moving = (
         [s for s, n in enumerate(cycle) if n == role] for role in ("static", "moving")
     )
-    for width in 4 ** np.arange(int(math.log(len(cycles) / 2, 4)) + 1) if static and moving else ():
+    if not (static and moving):
+        return
+    for width in (4**power for power in range(int(math.log(len(cycles) / 2, 4)) + 1)):
         moments, before, after = _windows(cycles, width)
         left, otherwise = _one_changed(after - before, static), _one_changed(after - before, moving)
         noise = max(cycles[0].size, float(np.median(np.minimum(left, otherwise))))
@@ -180,7 +182,7 @@ def _check_start(name: str, slots: np.ndarray, cycle: tuple[str, ...], noise: fl
     """Refuse a cycle whose equal names fit the frames only when it starts elsewhere."""
     rotations = [cycle[start:] + cycle[:start] for start in range(len(cycle))]
     misfit = [
-        sum(_spread(slots[np.array(rotation) == stream]) for stream in set(cycle))
+        sum(float(_spread(slots[np.array(rotation) == stream])) for stream in set(cycle))
         for rotation in rotations
     ]
     if misfit[0] > 10 * min(misfit) + THRESHOLD * noise:

@@ -17,9 +17,11 @@ from scatterscope.frames.prepared import PreparedFrames
 Table = PathLike | pd.DataFrame
 
 DELIMITERS = ("\t", ";", ",", "|", " ")
+USUAL_NAMES = {"frame", "x", "y", "speckle", "object"}
 NUMBER = re.compile(r"[-+−]?[\d.,]+([eE][-+]?\d+)?")
 #: Where a mark could be a decimal mark or group thousands, as in 1,234.
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+DECIMAL_COMMA = re.compile(r"[-+−]?(0,\d+|\d+,(\d{1,2}|\d{4,}))")
 
 Rows = list[tuple[int, list[str]]]
 
@@ -39,7 +41,10 @@ def _filled(cells: list[str]) -> int:
 
 
 def _header(rows: Rows) -> int | None:
-    """The place of the header: the first row of names that spans the rows below it."""
+    """The place of the header: the first row with a usual name, or that spans the rows below it."""
+    for place, (_, cells) in enumerate(rows[:100]):
+        if USUAL_NAMES.intersection(map(_key, cells)) and not any(map(NUMBER.fullmatch, cells)):
+            return place
     width = Counter(_filled(cells) for _, cells in rows[-50:]).most_common(1)[0][0]
     found = None
     for place, (_, cells) in enumerate(rows[:100]):
@@ -158,15 +163,20 @@ def _column_values(table: pd.DataFrame, column: str) -> np.ndarray:
         )
 
     plain = [cell.replace("−", "-") for cell in cells]
-    if commas := [place for place, cell in enumerate(plain) if "," in cell]:
-        # A comma is a decimal mark if the column has no points, and some value cannot be grouped.
-        if any("." in cell for cell in plain) or all(GROUPED.fullmatch(plain[p]) for p in commas):
-            raise refuse(
-                commas[0],
-                "where the comma may mark decimals or thousands. Write the column with decimal "
-                "points, and without thousands separators.",
-            )
-        plain = [cell.replace(",", ".") for cell in plain]
+    marked = [place for place, cell in enumerate(plain) if "," in cell or "." in cell]
+    commas = [place for place in marked if "," in plain[place]]
+    if marked and all(GROUPED.fullmatch(plain[place]) for place in marked):
+        # The other columns show which mark the table uses for decimals.
+        continental = any(map(DECIMAL_COMMA.fullmatch, table.to_numpy().ravel()))
+        doubtful = [place for place in marked if ("," in plain[place]) != continental]
+    else:
+        doubtful = [p for p in commas if "." in plain[p]] or commas * (len(commas) < len(marked))
+    if doubtful:
+        raise refuse(
+            doubtful[0],
+            "which may mark decimals or thousands. Write decimal points, and no thousands marks.",
+        )
+    plain = [cell.replace(",", ".") for cell in plain]
     values = np.array([_to_float(cell) for cell in plain])
     if not np.isfinite(values).all():
         raise refuse(int(np.isfinite(values).argmin()), "which is not a finite number. Correct it.")
@@ -234,4 +244,5 @@ def read_labels(
             f"{len(index):,} frames, first frame {index[rows.argmin()]}. The frame column holds "
             "each frame's number in its file, from 0. Add the rows, or narrow --slice."
         )
+    # Only the rows that are used must hold numbers.
     return numbers(table.iloc[rows], columns)

@@ -33,7 +33,8 @@ def open_file(path: Path, selection: Selection) -> FrameStack:
     if h5py.is_hdf5(path):
         return hdf5.open_file(path, selection, matlab=True)
     # Before version 7.3 a variable is one compressed block, which can only be loaded whole.
-    contents, loaded = {}, {}
+    contents = {}
+    loaded: dict[str, np.ndarray] = {}
     for name, shape, kind in scipy.io.whosmat(path):
         if kind == "struct":
             loaded |= _fields(name, scipy.io.loadmat(path, variable_names=[name])[name])

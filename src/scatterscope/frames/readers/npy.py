@@ -39,7 +39,7 @@ class RawArray:
         first, *rest = key
         rows = np.arange(*first.indices(self.shape[0])) if isinstance(first, slice) else first
         if not all(isinstance(part, slice) and part == slice(None) for part in rest):
-            return np.stack([self._mapped(row)[tuple(rest)].copy() for row in rows])
+            return np.stack([self._mapped(row)[tuple(rest)].copy() for row in rows.tolist()])
         out = np.empty((len(rows), *self.shape[1:]), self.dtype)
         starts = [0, *(np.flatnonzero(np.diff(rows) != 1) + 1).tolist()]
         with self.path.open("rb") as file:
@@ -50,7 +50,7 @@ class RawArray:
         return out
 
     def _mapped(self, row: int) -> np.ndarray:
-        offset = self.offset + int(row) * self.stride
+        offset = self.offset + row * self.stride
         return np.memmap(self.path, self.dtype, "r", offset, self.shape[1:])
 
 

@@ -5,7 +5,7 @@ import logging
 import math
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -89,17 +89,33 @@ def _page_chain(path: Path, tiff: tifffile.TiffFile) -> _Pages:
         first, numbers = full[0].aspage(), np.array([page.index for page in full])
         for page in full:
             _check_alike(path, page, first)
-    # Parsing a page costs more than reading a small one, so it is done once where that is enough.
+    # Parsing a page costs more than reading a small one. So only its data offsets are parsed, and
+    # only once, if its first tags, which hold the size and the bit depth, are those of the first.
+    pages.set_keyframe(first.index)
+    pages.useframes = True
     offsets = np.zeros(len(pages), np.int64)
     stored = np.dtype(first.dtype).newbyteorder(tiff.byteorder)
+
+    def first_tags(page: Any) -> bytes:
+        handle.seek(page.offset + tiff.tiff.tagnosize)
+        return handle.read(4 * tiff.tiff.tagsize)
+
+    usual = first_tags(first) if tiff.is_uniform else None
+
+    def parse(number: int) -> Any:
+        with suppress(RuntimeError):
+            if usual and first_tags(frame := pages[number]) == usual:
+                return frame
+        _check_alike(path, page := pages.get(number, aspage=True), first)
+        return page
 
     def read(wanted: np.ndarray) -> np.ndarray:
         out = np.empty((len(wanted), *first.shape), stored)
         for image, number in zip(out, wanted.tolist(), strict=True):
             if not offsets[number]:
-                page = pages[number].aspage()
-                _check_alike(path, page, first)
-                if not page.is_final:
+                page = parse(number)
+                pieces = page.dataoffsets[-1] + page.databytecounts[-1] - page.dataoffsets[0]
+                if not page.keyframe.is_final or pieces != image.nbytes:
                     image[...] = page.asarray(maxworkers=1)
                     continue
                 offsets[number] = page.dataoffsets[0]
@@ -154,7 +170,7 @@ def _series(path: Path, tiff: tifffile.TiffFile, selection: Selection) -> tuple[
                 f"{series.shape}. {remedy if len(axes) == 2 else 'Export one time series from it.'}"
             )
         channel = channel_number(str(path), selection.channel, numbers.shape[1 - time], False)
-        numbers, selection = numbers.take(channel, 1 - time), Selection(frame_axis=0)
+        numbers, selection = numbers.take([channel], 1 - time).ravel(), Selection(frame_axis=0)
     elif letters == "C" and selection.channel is not None:
         numbers = numbers[[channel_number(str(path), selection.channel, count, False)]]
         selection = Selection(frame_axis=0)
