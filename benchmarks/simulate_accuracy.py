@@ -54,8 +54,14 @@ def speckle():
     paper, split = protocol.PRESETS["paper"]
     shots = dataclasses.replace(split, diffusers=2).shots()[:10]
     camera = scatterscope.measure_speckle(protocol.frames(paper, digits(10)[0], shots), offset=100)
+    filled = dataclasses.replace(bench, pixel_size=paper.pixel_size, pixels=128)
+    white = protocol.frames(
+        filled, np.full((10, 28, 28), 255, np.uint8), shots.assign(diffuser=range(1, 11))
+    )
+    order = scatterscope.measure_speckle(white, offset=100).gamma_order
     print_table(
         [
+            {"size": "gamma order, iris filled", "simulated": order, "expected": 1.8},
             {"size": "lateral, µm", "simulated": np.mean(found.grain_size), "expected": lateral},
             {"size": "axial, µm", "simulated": found.axial_size, "expected": axial},
             {"size": "gamma order, digits", "simulated": camera.gamma_order, "expected": 1.8},

@@ -80,7 +80,7 @@ def diffuser(preset, count):
 
 
 def numpy_target(bench, count):
-    """Target, halo, backscatter, flow, vibration and camera on the bare 128×128 grid, then binned."""
+    """Target, halo, backscatter, flow, vibration and camera on the 128×128 grid, then bins."""
     random, (size, _) = np.random.default_rng(0), bench.shape
     f = np.fft.fftfreq(size).astype(np.float32)
     pupil = np.clip(1 - (f**2 + f[:, None] ** 2) * (bench.grain / 0.74) ** 2, 0, None)
@@ -124,4 +124,4 @@ def row(job, peer, frames, ours, theirs, correlation):
 
 if __name__ == "__main__":
     print(f"threads: {torch.get_num_threads()}")
-    print_table([target(4000), diffuser("reduced", 24), diffuser("paper", 8)])
+    print_table([target(4000), diffuser("reduced", 24), diffuser("paper", 4)])

@@ -54,10 +54,10 @@ def stacks(
         return {acquisition: plan[acquisition]}
     stops = grid_positions(25, step) if stops is None else stops
     require_range(f"frames (for {len(stops)} positions)", frames, cycle * len(stops))
-    moves = -(-frames // cycle)
+    moves = frames // cycle
     moving = stops[np.arange(moves) * len(stops) // moves]
     if acquisition == "paper":
-        return {"frames": interleave(moving)[:frames]}
+        return {"frames": interleave(np.vstack([moving, moving[-1]]))[:frames]}
     return {**plan, "moving": moving} if acquisition == "separate" else {"moving": moving}
 
 

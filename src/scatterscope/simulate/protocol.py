@@ -47,8 +47,11 @@ class Protocol:
         require_range("diffusers", self.diffusers, 1, 100_000)
         require_range("unseen diffusers", self.unseen_diffusers, 0, self.diffusers - 1)
         require_range("training positions", len(self.train_positions), 1)
-        positions = len(self.train_positions) + len(self.test_positions)
-        most = self.objects * self.diffusers * positions
+        positions = self.train_positions + self.test_positions
+        for displacement, defocus in positions:
+            require_range("displacement (µm)", displacement)
+            require_range("defocus (µm)", defocus)
+        most = self.objects * self.diffusers * len(positions)
         require_range("objects × diffusers × positions", most, 1, MAX_SHOTS)
 
     def shots(self) -> pd.DataFrame:

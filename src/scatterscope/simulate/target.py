@@ -150,8 +150,11 @@ class TargetBench:
         if when.shape != (len(where),) or not (np.diff(when) > 0).all():
             raise InputError(f"times must be {len(where)} rising numbers, one for each frame.")
         model = TargetModel(self, torch.Generator(resolve_device(device)).manual_seed(seed))
-        blocks = (torch.from_numpy(values).split(model.block) for values in (where, when))
-        return (model.record(*block, bin) for block in zip(*blocks, strict=True))
+        blocks = (slice(start, start + model.block) for start in range(0, len(where), model.block))
+        return (
+            model.record(torch.tensor(where[part]), torch.tensor(when[part]), bin)
+            for part in blocks
+        )
 
     def _checked(self, positions: int | ArrayLike) -> np.ndarray:
         if isinstance(positions, int | np.integer):
