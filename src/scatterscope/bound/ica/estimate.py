@@ -1,0 +1,301 @@
+"""The published method from end to end, for frames at rest and for stepped samples."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from scatterscope.bound.ica import components, step
+from scatterscope.bound.ica.components import Basis
+from scatterscope.bound.ica.dependence import chance_dependence, dependence
+from scatterscope.bound.ica.histograms import Bins, fisher_information, jackknife
+from scatterscope.bound.ica.samples import GROUPS, Pair, Shifted, Stepped
+from scatterscope.bound.ica.settings import IcaSettings
+from scatterscope.bound.information import Fit
+from scatterscope.bound.result import BoundResult, Picture
+from scatterscope.bound.scene import Scene
+from scatterscope.bound.timing import sample_findings, typical_correlation_time
+from scatterscope.bound.verdict import Verdict, judge
+from scatterscope.core.errors import InputError, require_range
+from scatterscope.core.findings import Finding
+from scatterscope.core.progress import track
+from scatterscope.core.units import Scale
+from scatterscope.frames.prepared import PreparedFrames
+
+__all__ = ["IcaSettings", "Pair", "ica_at_rest", "ica_stepped"]
+
+#: Below this p-value the samples are not Gaussian.
+SIGNIFICANCE = 1e-6
+#: Above this share of the target's slope, static structure would pass for too much information.
+MOST_STATIC = 0.25
+
+
+def _fit_basis(
+    samples: Shifted | Stepped, settings: IcaSettings
+) -> tuple[Basis, Bins, dict[str, Any]]:
+    """Test for Gaussianity, and find the principal or the independent components (S3.1)."""
+    fitted = samples.part(reserved=False)
+    basis, towards_features = components.whiten(fitted)
+    if not len(basis.matrix):
+        raise InputError(
+            f"{samples.name}: the samples are constant, so they show no noise to take a bound from."
+        )
+    leading = basis(fitted[: min(len(fitted) // GROUPS, 5000)])[:25]
+    correlation_time = typical_correlation_time(leading.T.double().cpu().numpy())
+    # The white basis nearest to the pixels shows their law best, and is near ICA's answer.
+    local = basis.rotated(towards_features)
+    white = local(fitted)
+    p_value = components.gaussianity(white, correlation_time)
+    automatic = "ica" if p_value < SIGNIFICANCE else "pca"
+    record: dict[str, Any] = {
+        "basis": automatic if settings.basis == "auto" else settings.basis,
+        "gaussianity_p": p_value,
+        "features": samples.features,
+        "components": len(white),
+        "fitted_frames": len(fitted),
+        "correlation_time": correlation_time,
+        "convergence": None,
+    }
+
+    def information(rotation: torch.Tensor) -> float:
+        bins = Bins(rotation @ white[:, :: max(1, len(fitted) // 4096)], settings.bins)
+        counts, steps = samples.probe(local.rotated(rotation), bins)
+        return float(np.diag(fisher_information(counts, steps)[0]) @ steps[0] ** 2)
+
+    if record["basis"] == "ica":
+        rotation, convergence = components.fast_ica(white, information)
+        basis, record["convergence"] = local.rotated(rotation), dataclasses.asdict(convergence)
+    return basis, Bins(basis(fitted), settings.bins), record
+
+
+@dataclass(frozen=True, eq=False)
+class _Curve:
+    """J at each step by S8 and S10, and jackknife pseudo-values, free of its noise floor."""
+
+    steps: np.ndarray
+    fisher: np.ndarray
+    pseudo: np.ndarray
+
+    @classmethod
+    def of(cls, counts: np.ndarray, steps: np.ndarray) -> "_Curve":
+        return cls(steps, fisher_information(counts.sum(axis=0), steps), jackknife(counts, steps))
+
+    @property
+    def floor(self) -> np.ndarray:
+        return self.fisher - self.pseudo.mean(axis=0)
+
+    def _joint(self, matrices: np.ndarray) -> np.ndarray:
+        """One figure for all parameters, whatever their units."""
+        sizes = np.median(np.einsum("sii->si", self.fisher), axis=0) + 1e-300
+        return np.einsum("...ii,i->...", matrices, 1 / sizes)
+
+    def _error(self) -> np.ndarray:
+        return self._joint(self.pseudo).std(axis=0, ddof=1) / np.sqrt(len(self.pseudo))
+
+    def choose(self, given: float | None) -> tuple[int, str]:
+        steps = self.steps[:, 0]
+        if given is not None:
+            return int(np.abs(steps - given).argmin()), "given"
+        curve, floor = self._joint(self.fisher), self._joint(self.floor)
+        return step.choose_step(steps, curve, floor, self._error())
+
+    def noisy(self, index: int) -> bool:
+        return bool((np.diag(self.floor[index]) > step.NOISY * np.diag(self.fisher[index])).any())
+
+    def value(self, index: int) -> np.ndarray:
+        """The published J, or J less its floor where that is no longer small."""
+        return self.fisher[index] - self.floor[index] * self.noisy(index)
+
+    def step_error(self, index: int) -> np.ndarray:
+        """The range of the bound over the trusted steps, as a share of the bound (S3.5)."""
+        trusted = step.trusted_steps(
+            self.steps[:, 0], self._joint(self.fisher), self._error(), index
+        )
+        bounds = np.einsum("sii->si", self.fisher[trusted]).clip(1e-300) ** -0.5
+        return np.ptp(bounds, axis=0) / bounds[0]
+
+
+def _sample_sizes(
+    counts: np.ndarray, steps: np.ndarray, names: Sequence[str], frames: int, given: float | None
+) -> pd.DataFrame:
+    """The curves, and the step that each leads to, for a quarter, half and all of the frames."""
+    tables = []
+    for groups in (GROUPS // 4, GROUPS // 2, GROUPS):
+        curve = _Curve.of(counts[:groups], steps)
+        chosen, _ = curve.choose(given)
+        for i, name in enumerate(names):
+            columns = {
+                "frames": frames * groups // GROUPS,
+                "parameter": name,
+                "step": steps[:, i],
+                "fisher": curve.fisher[:, i, i],
+                "noise_floor": curve.floor[:, i, i],
+                "chosen": np.arange(len(steps)) == chosen,
+            }
+            tables.append(pd.DataFrame(columns))
+    return pd.concat(tables, ignore_index=True)
+
+
+def _overlap_lost(counts: np.ndarray) -> float:
+    """Σ (√p⁺ − √p⁻)² of the components that carry J. It is 2 for histograms that do not overlap."""
+    roots = np.sqrt(counts / counts.sum(axis=-1, keepdims=True))
+    distances = ((roots[:, 1] - roots[:, 0]) ** 2).sum(axis=-1)
+    return float(((distances**2).sum(axis=1) / (distances.sum(axis=1) + 1e-300)).max())
+
+
+def _verdict(curve: _Curve, index: int, names: Sequence[str], error: np.ndarray) -> Verdict:
+    fisher, nothing = curve.value(index), np.zeros((len(names),) * 2)
+    fit = Fit(0, fisher, nothing, curve.pseudo[:, index], nothing, nothing[None][:0], 1.0, nothing)
+    kept_floor = np.diag(fisher - curve.pseudo[:, index].mean(axis=0)) / (np.diag(fisher) + 1e-300)
+    allowance, excess = (1 + error) ** 2 - 1, 1 - (1 - kept_floor.clip(0)) / (1 + error) ** 2
+    estimate: Any = SimpleNamespace(fit=fit, allowance=allowance, excess=excess)
+    return judge(estimate, names, np.ones(len(names)))
+
+
+def _findings(record: dict[str, Any], curve: _Curve, index: int, lost: float) -> list[Finding]:
+    half, whole = (np.array(record["by_frames"][place]["fisher"]) for place in (1, 2))
+    change = float(np.abs(half / (whole + 1e-300) - 1).max())
+    floor = float((np.diag(curve.floor[index]) / (np.diag(curve.fisher[index]) + 1e-300)).max())
+    dependent = record["largest_dependence"] - record["chance_dependence"]
+    stopped = (record["convergence"] or {}).get("stopped")
+    checks = {
+        "noise_floor_removed": (
+            curve.noisy(index),
+            f"Noise in the histograms makes up {min(floor, 1):.0%} of the published estimate at "
+            "this step, so it was subtracted; diagnostics.published_fisher keeps it. Record more "
+            "frames, or use a larger step.",
+        ),
+        "step_too_large": (
+            lost > 0.4,
+            "The histograms at θ ± Δθ overlap too little for a slope, so "
+            + ("there is no bound. " if lost > 1 else f"J reads about {lost / 4:.0%} low. ")
+            + "Use a smaller step, or the default method.",
+        ),
+        "ica_not_converged": (
+            stopped == "limit",
+            f"After {components.MOST_ITERATIONS} iterations neither the components nor J had "
+            "settled, as happens when frames are nearly Gaussian. Compare with --ica-basis pca.",
+        ),
+        "dependent_components": (
+            dependent > 1,
+            f"One component shares {dependent:.2g} times its entropy with the others, beyond "
+            "chance, so their information does not simply add up. Use the default method.",
+        ),
+        "few_frames_for_basis": (
+            record["fitted_frames"] < 10 * record["components"],
+            f"{record['components']:,} components were fitted on {record['fitted_frames']:,} "
+            "frames, so they stay correlated on the others, and J reads high. Use --bin, or more "
+            "frames.",
+        ),
+        "depends_on_sample_size": (
+            change > 0.2 and (whole > 0).all(),
+            f"With half of the frames, J differs by {change:.0%}, so it has not settled. Record "
+            "more frames.",
+        ),
+    }
+    return [Finding(code, message) for code, (found, message) in checks.items() if found]
+
+
+def _analyse(
+    samples: Shifted | Stepped, steps: np.ndarray, names: Sequence[str], settings: IcaSettings
+) -> dict[str, Any]:
+    """The fields of the result. `steps` are those of `samples`, in the result's unit."""
+    if settings.step is not None:
+        require_range("--ica-step", settings.step, 0.5 * steps[0, 0], 1.05 * steps[-1, 0])
+    basis, bins, record = _fit_basis(samples, settings)
+    groups = track(range(GROUPS), "Histograms", GROUPS)
+    counts = np.stack([samples.counts(basis, bins, group) for group in groups])
+    curve = _Curve.of(counts, steps)
+    index, regime = curve.choose(settings.step)
+    error = curve.step_error(index)
+    table = _sample_sizes(counts, steps, names, samples.frames, settings.step)
+
+    for _ in track([None], "Dependence between components", 1):
+        reserved = torch.cat([basis(chunk) for chunk in samples.part(reserved=True).split(8192)], 1)
+        ratios, chance = dependence(reserved), chance_dependence(reserved)
+    record |= {
+        "regime": regime,
+        "step": steps[index],
+        "published_fisher": curve.fisher[index],
+        "noise_floor": np.diag(curve.floor[index]),
+        "step_error": error,
+        "by_frames": [
+            {"frames": int(rows["frames"].iloc[0])}
+            | {k: rows[k].tolist() for k in ("step", "fisher")}
+            for _, rows in table[table["chosen"]].groupby("frames")
+        ],
+        "reserved_frames": reserved.shape[1],
+        "largest_dependence": float((ratios.sum(axis=1) - np.diag(ratios)).max()),
+        "chance_dependence": chance * (len(ratios) - 1),
+    }
+    lost = _overlap_lost(counts[:, index].sum(axis=0))
+    verdict = Verdict.none(len(names), ()) if lost > 1 else _verdict(curve, index, names, error)
+    findings = [
+        *_findings(record, curve, index, lost),
+        *sample_findings(samples.frames, record["correlation_time"]),
+    ]
+    edge = len(ratios) - 0.5
+    return vars(verdict) | {
+        "findings": (*verdict.findings, *findings),
+        "frames": samples.frames,
+        "effective_frames": samples.frames / record["correlation_time"],
+        "diagnostics": record,
+        "tables": {"by_step": table},
+        "pictures": {"dependence": Picture(ratios, (-0.5, edge, edge, -0.5))},
+    }
+
+
+def _result(names: Sequence[str], settings: IcaSettings, **fields: Any) -> BoundResult:
+    options = {f"ica_{key}": value for key, value in dataclasses.asdict(settings).items()}
+    return BoundResult(parameters=tuple(names), method="ica", settings=options, **fields)
+
+
+def ica_at_rest(
+    scene: Scene, scale: Scale, settings: IcaSettings, device: torch.device
+) -> BoundResult:
+    """The bound on x and y, from frames of a target at rest that are binned and then shifted."""
+    names, frames, findings = ("x", "y"), scene.frames.view.frames, list(scene.findings)
+    if scene.target is not None and scene.static > MOST_STATIC / 5:
+        outcome = "there is no bound" if scene.static > MOST_STATIC else "J may read that much high"
+        message = (
+            f"A static pattern has {scene.static:.0%} of the target's squared slope. The ICA "
+            f"method shifts it along, so {outcome}. Give --background or --flat, or use the "
+            "default method."
+        )
+        findings.append(Finding("static_background", message))
+    if scene.target is None or scene.static > MOST_STATIC:
+        counted = {"frames": len(frames), "effective_frames": float(len(frames))}
+        fields = vars(Verdict.none(2, findings)) | counted
+    else:
+        samples = Shifted(scene, scene.target, device)
+        pixel = frames.bin * scale.per_pixel
+        fields = _analyse(samples, samples.steps * pixel, names, settings)
+        chosen = fields["diagnostics"]["step"][0] / pixel
+        if abs(chosen - round(chosen)) > 0.01 and any(fields["crb"]):
+            message = (
+                f"The step is {chosen:.2g} binned pixels. Interpolation smooths pixel noise, so J "
+                "reads high, by up to several times. Compare with the default method, or with "
+                f"the whole-pixel step --ica-step {pixel:.4g}."
+            )
+            findings.append(Finding("interpolated_step", message))
+        fields["findings"] = (*findings, *fields["findings"])
+    return _result(names, settings, unit=scale.unit, scale=str(scale), **fields)
+
+
+def ica_stepped(
+    pairs: Sequence[Pair],
+    centre: PreparedFrames | None,
+    unit: str,
+    scale: str,
+    settings: IcaSettings,
+    device: torch.device,
+) -> BoundResult:
+    """The bound from samples at θ ± Δθ. Several steps for each parameter let it choose one."""
+    samples = Stepped(pairs, centre, device)
+    fields = _analyse(samples, samples.steps, samples.names, settings)
+    return _result(samples.names, settings, unit=unit, scale=scale, **fields)
