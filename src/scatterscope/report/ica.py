@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
 
 from scatterscope.bound.result import BoundResult
 from scatterscope.report.plot import Plot, literal, map_plot
@@ -23,11 +24,11 @@ def _label(axes: Axes, result: BoundResult, rows: pd.DataFrame) -> None:
     axes.legend(frameon=False)
 
 
-def _line(axes: Axes, rows: pd.DataFrame, label: str) -> str:
+def _line(axes: Axes, rows: pd.DataFrame, label: str) -> ColorType:
     (line,) = axes.plot(rows["step"], rows["fisher"], ".-", label=literal(label))
     chosen, colour = rows[rows["chosen"]], line.get_color()
     axes.plot(chosen["step"], chosen["fisher"], "o", markersize=10, color=colour, fillstyle="none")
-    return str(colour)
+    return colour
 
 
 def _step_curve(result: BoundResult, table: pd.DataFrame) -> Plot:

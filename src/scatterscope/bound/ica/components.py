@@ -69,7 +69,7 @@ def whiten(samples: torch.Tensor) -> tuple[Basis, torch.Tensor]:
         features = np.sort(linalg.qr(vectors.T, mode="r", pivoting=True)[1][: len(kept)])
     back = vectors if len(kept) in (0, len(vectors)) else _orthogonal(vectors[features])
     tensor = samples.new_tensor
-    rough = len(kept) > 200 and values[-1] > 1e-3
+    rough = len(kept) > 200 and bool(values[-1] > 1e-3)
     basis = Basis(tensor(level), tensor(deviation), tensor((vectors / np.sqrt(values)).T), rough)
     return basis, tensor(back)
 

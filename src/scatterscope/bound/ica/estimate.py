@@ -31,8 +31,6 @@ __all__ = ["IcaSettings", "Pair", "ica_at_rest", "ica_stepped"]
 
 #: Below this p-value the samples are not Gaussian.
 SIGNIFICANCE = 1e-6
-#: Above this share of the target's slope, static structure would pass for too much information.
-MOST_STATIC = 0.25
 
 
 def _fit_basis(
@@ -94,15 +92,22 @@ class _Curve:
         sizes = np.median(np.einsum("sii->si", self.fisher), axis=0) + 1e-300
         return np.einsum("...ii,i->...", matrices, 1 / sizes)
 
-    def _error(self) -> np.ndarray:
-        return self._joint(self.pseudo).std(axis=0, ddof=1) / np.sqrt(len(self.pseudo))
+    def _noise(self) -> np.ndarray:
+        spread, groups = self._joint(self.pseudo - self.pseudo.mean(axis=0)), len(self.pseudo)
+        return spread.T / np.sqrt(groups * (groups - 1))
+
+    def first(self, counts: np.ndarray) -> "_Curve":
+        """The curve of the first groups, which are too few to tell their own noise."""
+        fisher, ratio = fisher_information(counts.sum(axis=0), self.steps), GROUPS / len(counts)
+        spread = (self.pseudo - self.pseudo.mean(axis=0)) * np.sqrt(ratio)
+        return _Curve(self.steps, fisher, fisher - ratio * self.floor + spread)
 
     def choose(self, given: float | None) -> tuple[int, str]:
         steps = self.steps[:, 0]
         if given is not None:
             return int(np.abs(steps - given).argmin()), "given"
         curve, floor = self._joint(self.fisher), self._joint(self.floor)
-        return step.choose_step(steps, curve, floor, self._error())
+        return step.choose_step(steps, curve, floor, self._noise())
 
     def noisy(self, index: int) -> bool:
         return bool((np.diag(self.floor[index]) > step.NOISY * np.diag(self.fisher[index])).any())
@@ -114,19 +119,19 @@ class _Curve:
     def step_error(self, index: int) -> np.ndarray:
         """The range of the bound over the trusted steps, as a share of the bound (S3.5)."""
         trusted = step.trusted_steps(
-            self.steps[:, 0], self._joint(self.fisher), self._error(), index
+            self.steps[:, 0], self._joint(self.fisher), self._noise(), index
         )
         bounds = np.einsum("sii->si", self.fisher[trusted]).clip(1e-300) ** -0.5
         return np.ptp(bounds, axis=0) / bounds[0]
 
 
 def _sample_sizes(
-    counts: np.ndarray, steps: np.ndarray, names: Sequence[str], frames: int, given: float | None
+    counts: np.ndarray, whole: _Curve, names: Sequence[str], frames: int, given: float | None
 ) -> pd.DataFrame:
     """The curves, and the step that each leads to, for a quarter, half and all of the frames."""
     tables = []
     for groups in (GROUPS // 4, GROUPS // 2, GROUPS):
-        curve = _Curve.of(counts[:groups], steps)
+        curve, steps = whole.first(counts[:groups]), whole.steps
         chosen, _ = curve.choose(given)
         for i, name in enumerate(names):
             columns = {
@@ -213,7 +218,7 @@ def _analyse(
     curve = _Curve.of(counts, steps)
     index, regime = curve.choose(settings.step)
     error = curve.step_error(index)
-    table = _sample_sizes(counts, steps, names, samples.frames, settings.step)
+    table = _sample_sizes(counts, curve, names, samples.frames, settings.step)
 
     for _ in track([None], "Dependence between components", 1):
         reserved = torch.cat([basis(chunk) for chunk in samples.part(reserved=True).split(8192)], 1)
@@ -260,15 +265,14 @@ def ica_at_rest(
 ) -> BoundResult:
     """The bound on x and y, from frames of a target at rest that are binned and then shifted."""
     names, frames, findings = ("x", "y"), scene.frames.view.frames, list(scene.findings)
-    if scene.target is not None and scene.static > MOST_STATIC / 5:
-        outcome = "there is no bound" if scene.static > MOST_STATIC else "J may read that much high"
+    if scene.doubts.static > 0.05:
         message = (
-            f"A static pattern has {scene.static:.0%} of the target's squared slope. The ICA "
-            f"method shifts it along, so {outcome}. Give --background or --flat, or use the "
+            f"A static pattern has {scene.doubts.static:.0%} of the target's squared slope. The "
+            "ICA method shifts it along, so J reads high. Give --background or --flat, or use the "
             "default method."
         )
         findings.append(Finding("static_background", message))
-    if scene.target is None or scene.static > MOST_STATIC:
+    if scene.target is None:
         counted = {"frames": len(frames), "effective_frames": float(len(frames))}
         fields = vars(Verdict.none(2, findings)) | counted
     else:

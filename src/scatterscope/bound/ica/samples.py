@@ -15,7 +15,7 @@ from scatterscope.bound.hot_pixels import repair
 from scatterscope.bound.ica.components import Basis
 from scatterscope.bound.ica.histograms import Bins
 from scatterscope.bound.scene import Scene
-from scatterscope.bound.target import Target
+from scatterscope.bound.target import Baseline, Target
 from scatterscope.bound.timing import BLOCKS
 from scatterscope.core.errors import InputError
 from scatterscope.frames.prepared import PreparedFrames
@@ -78,12 +78,13 @@ class Shifted:
             spans.append(slice(max(0, span.start - REACH * stride), last + 1))
         window = (spans[0], spans[1])
         self.view = dataclasses.replace(view.crop(window), level=0.0)
-        # Hot pixels stay where they are, so they must not be shifted along.
+        # Hot pixels and vignetting stay where they are, so they must not be shifted along.
         mean = scene.frames.survey.brightness
-        self.spikes = (mean - repair(mean, scene.hot))[window][::stride, ::stride].astype(
-            np.float32
-        )
-        self.shape = tuple(side - 2 * REACH for side in self.spikes.shape)
+        static = mean - (repaired := repair(mean, scene.hot))
+        if target.degree and scene.background is None:
+            static += Baseline(target.clear, target.degree)(repaired)
+        self.static = static[window][::stride, ::stride].astype(np.float32)
+        self.shape = tuple(side - 2 * REACH for side in self.static.shape)
         self.name, self.frames, self.features = (
             view.frames.name,
             len(view),
@@ -95,11 +96,12 @@ class Shifted:
         #: (step, parameter), in binned pixels.
         self.steps = np.column_stack([steps, steps])
 
-    def _read(self, start: int, stop: int) -> torch.Tensor:
+    def read(self, start: int, stop: int) -> torch.Tensor:
+        """Frames of the window, with `REACH` pixels around it."""
         step, pieces = self.view.stride, []
         for block in map(self.view.block, range(BLOCKS)):
             run = range(max(start, block.start), min(stop, block.stop))
-            pieces += [chunk[:, ::step, ::step] - self.spikes for chunk in self.view.chunks(run)]
+            pieces += [chunk[:, ::step, ::step] - self.static for chunk in self.view.chunks(run)]
         return torch.as_tensor(np.concatenate(pieces), device=self.device)
 
     def _seen(self, frames: torch.Tensor, parameter: int = 0, shift: int = 0) -> torch.Tensor:
@@ -109,7 +111,7 @@ class Shifted:
 
     def part(self, reserved: bool) -> torch.Tensor:
         def read(start: int, stop: int) -> torch.Tensor:
-            return self._seen(self._read(start, stop))
+            return self._seen(self.read(start, stop))
 
         return _part(read, self.frames, self.features, 1, reserved)
 
@@ -131,12 +133,12 @@ class Shifted:
         pieces = _pieces(_group(self.frames, group), self.features)
         shares = self.shares.tolist()
         return np.sum(
-            [self._count(self._read(*p), basis, bins, REACH, shares) for p in pieces], 0, np.int32
+            [self._count(self.read(*p), basis, bins, REACH, shares) for p in pieces], 0, np.int32
         )
 
     def probe(self, basis: Basis, bins: Bins) -> tuple[np.ndarray, np.ndarray]:
         """Fillings and steps that are cheap enough to follow J while the basis is fitted."""
-        frames = self._read(max(0, self.frames - 8192), self.frames)
+        frames = self.read(max(0, self.frames - 8192), self.frames)
         return self._count(frames, basis, bins, 1, [1.0]), np.ones((1, 2))
 
 

@@ -13,14 +13,17 @@ def _second_derivative(steps: np.ndarray, curve: np.ndarray) -> np.ndarray:
     return 2 * np.diff(np.diff(curve) / np.diff(steps)) / (steps[2:] - steps[:-2])
 
 
-def minima(curve: np.ndarray, error: np.ndarray) -> list[int]:
-    """The local minima from which the curve rises again by more than its noise."""
+def minima(curve: np.ndarray, noise: np.ndarray) -> list[int]:
+    """The local minima from which the curve rises again by more than its noise.
+
+    `noise` has a row for each step, such that noise @ noise.T is the curve's covariance.
+    """
     found, extreme, falling = [], 0, True
     for index in range(1, len(curve)):
         change = (curve[index] - curve[extreme]) * (1 if falling else -1)
         if change < 0:
             extreme = index
-        elif change > 3 * np.hypot(error[index], error[extreme]) + 0.01 * curve[extreme]:
+        elif change > 3 * np.linalg.norm(noise[index] - noise[extreme]):
             found += [extreme] * falling
             extreme, falling = index, not falling
     # A curve that rises from its first point has no minimum there.
@@ -37,13 +40,13 @@ def threshold_step(steps: np.ndarray, curve: np.ndarray) -> int:
 
 
 def choose_step(
-    steps: np.ndarray, curve: np.ndarray, floor: np.ndarray, error: np.ndarray
+    steps: np.ndarray, curve: np.ndarray, floor: np.ndarray, noise: np.ndarray
 ) -> tuple[int, str]:
     """The index of the step at the onset of the plateau, and the regime that led to it."""
     quiet = floor <= NOISY * curve
     if len(steps) < WINDOW:
         return (int(quiet.argmax()) if quiet.any() else len(steps) - 1), "given"
-    if dips := minima(curve, error):
+    if dips := minima(curve, noise):
         return dips[0], "oscillation"
     # Where noise dominates, it also changes the sign of the second derivative.
     straight = (_second_derivative(steps, curve) <= 0) & quiet[1:-1]
@@ -52,8 +55,8 @@ def choose_step(
     return threshold_step(steps, curve), "no plateau"
 
 
-def trusted_steps(steps: np.ndarray, curve: np.ndarray, error: np.ndarray, chosen: int) -> slice:
+def trusted_steps(steps: np.ndarray, curve: np.ndarray, noise: np.ndarray, chosen: int) -> slice:
     """From the chosen step to the next minimum or, without one, to twice the step."""
-    later = [index for index in minima(curve, error) if index > chosen]
+    later = [index for index in minima(curve, noise) if index > chosen]
     last = later[0] if later else np.searchsorted(steps, 2.001 * steps[chosen]) - 1
     return slice(chosen, last + 1)

@@ -1,0 +1,178 @@
+"""The ICA method beside the same recipe on scikit-learn and NumPy, and its fit beside libraries'.
+
+python benchmarks/ica_speed.py whole [--frames 125000] [--data bench|MODEL]
+python benchmarks/ica_speed.py ours  [--frames 125000] [--data bench|MODEL]
+python benchmarks/ica_speed.py fits  [--frames 125000] [--data bench|MODEL]
+
+Times are processor seconds, so run on one thread. "bench" is the simulated turbid medium.
+"""
+
+import argparse
+import itertools
+import time
+import warnings
+
+import numpy as np
+import torch
+from common import print_table
+from picard import picard
+from scipy import stats
+from sklearn.decomposition import FastICA
+
+from scatterscope import load_frames, simulate_target
+from scatterscope.bound.ica import components
+from scatterscope.bound.ica.estimate import IcaSettings, ica_at_rest
+from scatterscope.bound.ica.samples import REACH, STEPS_PER_PIXEL, Shifted
+from scatterscope.bound.ica.step import choose_step
+from scatterscope.bound.scene import examine
+from scatterscope.core.units import Scale
+from scatterscope.simulate.exact import EXACT_MODELS
+
+CPU = torch.device("cpu")
+
+
+def clocked(work):
+    start = time.process_time()
+    return work(), time.process_time() - start
+
+
+def make_frames(data, count):
+    if data in EXACT_MODELS:
+        return EXACT_MODELS[data].sample(count)
+    if data != "bench":
+        return np.load(data)[:count]
+    static, background = (
+        simulate_target(thickness=4.2, frames=count, acquisition=name, bin=4, seed=seed).arrays[
+            name
+        ]
+        for seed, name in enumerate(("static", "background"))
+    )
+    return static - background.mean(axis=0)
+
+
+def window(frames, axis=1, shift=0):
+    height, width = frames.shape[1:]
+    top, left = (REACH - shift * (axis == n) for n in (0, 1))
+    return frames[:, top : top + height - 2 * REACH, left : left + width - 2 * REACH]
+
+
+def reference_curve(frames, ica):
+    """J_xx and J_yy by equation S8, projecting once for all steps, with 20 bins."""
+
+    def project(axis=1, shift=0):
+        flat = window(frames, axis, shift).reshape(len(frames), -1)
+        return ica.components_ @ (flat - ica.mean_).T
+
+    centre = project()
+    edges = np.quantile(centre, np.linspace(0, 1, 21), axis=1).T
+    edges[:, 0], edges[:, -1] = -np.inf, np.inf
+    shares = np.arange(1, STEPS_PER_PIXEL + 1) / STEPS_PER_PIXEL
+    roots = {}
+    for axis, sign in itertools.product((1, 0), (-1, 1)):
+        start, counts = centre, []
+        for whole in range(1, REACH + 1):
+            end = project(axis, sign * whole)
+            for share in shares:
+                rows = zip(start, end, edges, strict=True)
+                counts.append([np.histogram(a + share * (b - a), e)[0] for a, b, e in rows])
+            start = end
+        roots[axis, sign] = np.sqrt(counts)
+    steps = np.arange(1, REACH * STEPS_PER_PIXEL + 1) / STEPS_PER_PIXEL
+    sums = [((roots[axis, 1] - roots[axis, -1]) ** 2).sum(axis=(1, 2)) for axis in (1, 0)]
+    return steps, np.array(sums) / (len(frames) * steps**2)
+
+
+def reference_dependence(values):
+    """The largest Σ_j≠i g_ij of (sample, component) values."""
+    codes = np.array([np.digitize(v, np.linspace(v.min(), v.max(), 11)[1:-1]) for v in values.T])
+    entropy = np.array([stats.entropy(np.bincount(code)) for code in codes])
+    shared = np.zeros(len(codes))
+    for i, code in enumerate(10 * codes[:-1]):
+        tables = [np.bincount(code + other, minlength=100) for other in codes[i + 1 :]]
+        information = entropy[i] + entropy[i + 1 :] - stats.entropy(tables, axis=1)
+        shared[i] += information.sum()
+        shared[i + 1 :] += information
+    return (shared / entropy).max()
+
+
+def reference(scene):
+    """The recipe in double precision, on the same window and the same fitted frames."""
+    samples = Shifted(scene, scene.target, CPU)
+    frames = samples.read(0, samples.frames).numpy().astype(float)
+    fitted, reserved = (samples.part(part).numpy().astype(float) for part in (False, True))
+    stats.jarque_bera(fitted, axis=0)
+    ica, fit_time = clocked(lambda: FastICA(random_state=0).fit(fitted))
+    (steps, curves), curve_time = clocked(lambda: reference_curve(frames, ica))
+    dependence, pair_time = clocked(lambda: reference_dependence(ica.transform(reserved)))
+    index, _ = choose_step(steps, curves.sum(axis=0), 0 * steps, 0 * steps[:, None])
+    print("reference J_xx by step:", curves[0].round(3))
+    print(f"reference: fit {fit_time:.0f} s, curve {curve_time:.0f} s, pairs {pair_time:.0f} s")
+    return ica.n_iter_, steps[index], curves[:, index], dependence
+
+
+def ours(frames):
+    result = ica_at_rest(examine(load_frames(frames)), Scale(), IcaSettings(), CPU)
+    record = result.diagnostics
+    curve = result.tables["by_step"].query("parameter == 'x' and frames == @result.frames")
+    print(result, record["components"], "components", record["convergence"])
+    print("J_xx by step:", curve["fisher"].to_numpy().round(3), flush=True)
+    fisher = np.diag(record["published_fisher"])
+    return (
+        record["convergence"]["iterations"],
+        record["step"][0],
+        fisher,
+        record["largest_dependence"],
+    )
+
+
+def fits(scene, iterations=4):
+    """Seconds for one iteration on whitened frames, less the cost of starting."""
+    fitted = Shifted(scene, scene.target, CPU).part(reserved=False)
+    basis, back = components.whiten(fitted)
+    white = basis.rotated(back)(fitted)
+    single, start = white.numpy(), np.eye(len(white))
+
+    def own(count):
+        components.MOST_ITERATIONS, components.TOLERANCE = count, 0
+        components.fast_ica(white, lambda rotation: np.nan)
+
+    def sklearn(values):
+        initial = start.astype(values.dtype)
+        return lambda n: FastICA(whiten=False, w_init=initial, max_iter=n, tol=0).fit(values.T)
+
+    runners = {
+        "ours": own,
+        "scikit-learn, float64": sklearn(single.astype(float)),
+        "scikit-learn, float32": sklearn(single),
+        "python-picard": lambda n: picard(single, whiten=False, w_init=start, max_iter=n, tol=0),
+    }
+    rows = []
+    for name, run in runners.items():
+        short, long = (clocked(lambda: run(n))[1] for n in (1, 1 + iterations))  # noqa: B023
+        rows.append({"fit": name, "s per iteration": (long - short) / iterations})
+    print(f"{white.shape[1]:,} frames, {len(white)} components")
+    print_table(rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["whole", "ours", "fits"])
+    parser.add_argument("--frames", type=int, default=125_000)
+    parser.add_argument("--data", default="bench", help="bench, an exact model, or a .npy file")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    stack = make_frames(arguments.data, arguments.frames)
+    if arguments.part == "fits":
+        fits(examine(load_frames(stack)))
+    else:
+        recipes = {"scatterscope": lambda: ours(stack)}
+        if arguments.part == "whole":
+            recipes["scikit-learn, NumPy"] = lambda: reference(examine(load_frames(stack)))
+        table = []
+        for recipe, work in recipes.items():
+            (iterations, step, fisher, dependence), seconds = clocked(work)
+            table.append(
+                {"recipe": recipe, "s": seconds, "iterations": iterations, "step": step}
+                | {"J_xx": fisher[0], "J_yy": fisher[1], "largest Σg": dependence}
+            )
+        print_table(table)

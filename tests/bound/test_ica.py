@@ -1,0 +1,151 @@
+"""The published method as a whole, on models whose information is known."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+
+from scatterscope import InputError, load_frames
+from scatterscope.bound.ica.estimate import IcaSettings, Pair, ica_at_rest, ica_stepped
+from scatterscope.bound.scene import examine
+from scatterscope.core.units import Scale
+from scatterscope.report.ica import plots
+from scatterscope.report.plot import render
+from scatterscope.simulate.exact import Photons, SpecklePixels, mixed_gaussians
+
+CPU = torch.device("cpu")
+MODEL = SpecklePixels(scale=5, shape=(20, 24), width=2.0)
+
+
+def codes(result):
+    return {finding.code for finding in result.findings}
+
+
+def at_rest(frames, scale=None, settings=None, whole_scene=False, **options):
+    scene = examine(load_frames(frames, **options), whole_scene)
+    return ica_at_rest(scene, scale or Scale(), settings or IcaSettings(), CPU)
+
+
+def stepped(draw, steps, names=("theta",), **settings):
+    """`draw(θ, seed)` gives (sample, feature) values."""
+    seeds = iter(range(1000))
+
+    def side(theta):
+        values = draw(theta, next(seeds))
+        return load_frames(values.reshape(len(values), 1, -1), frame_axis=0)
+
+    pairs = [
+        Pair(name, step, side(-step * axis), side(step * axis))
+        for name, axis in zip(names, np.eye(len(names)), strict=True)
+        for step in steps
+    ]
+    return ica_stepped(pairs, None, "1", "", IcaSettings(**settings), CPU)
+
+
+def paper_test(samples, cubed=False):
+    return lambda theta, seed: mixed_gaussians(samples, theta[0], cubed=cubed, seed=seed)
+
+
+@pytest.fixture(scope="module")
+def frames():
+    return MODEL.sample(16_000)
+
+
+@pytest.fixture(scope="module")
+def result(frames):
+    return at_rest(frames)
+
+
+def test_frames_at_rest_give_the_information_at_the_first_minimum(result):
+    record = json.loads(result.to_json())["diagnostics"]
+    assert (record["basis"], record["regime"], record["step"]) == ("ica", "oscillation", [1, 1])
+    assert record["convergence"]["stopped"] == "converged"
+    np.testing.assert_allclose(result.fisher, MODEL.fisher(), atol=0.12 * MODEL.fisher()[0, 0])
+    assert all(a < crb < b for (a, b), crb in zip(result.crb_interval, MODEL.crb(), strict=True))
+    assert [row["frames"] for row in record["by_frames"]] == [4000, 8000, 16_000]
+    assert record["largest_dependence"] == pytest.approx(record["chance_dependence"], rel=0.6)
+
+
+def test_the_report_has_the_three_figures(result):
+    figures = plots(result)
+    assert [plot.name for plot in figures] == ["ica_step", "ica_sample_size", "ica_dependence"]
+    assert all(render(plot.draw(), "png").startswith(b"\x89PNG") for plot in figures)
+    assert figures[0].data.query("chosen")["fisher"].tolist() == np.diag(result.fisher).tolist()
+
+
+def test_frames_are_binned_before_they_are_shifted_and_lengths_are_physical(frames, result):
+    fine = frames.repeat(2, axis=1).repeat(2, axis=2)
+    binned = at_rest(fine, Scale(6.5, 2), bin=2)
+    np.testing.assert_allclose(binned.crb, np.multiply(result.crb, 6.5), rtol=0.03)
+    assert binned.diagnostics["step"][0] == pytest.approx(6.5)
+
+
+def test_x_runs_along_columns_and_a_given_step_is_used():
+    y, x = np.mgrid[-9.5:10, -11.5:12]
+    rate = 10 + 10 * np.exp(-(x**2) / 18 - (x + y) ** 2 / 8)
+    slopes = np.reshape(np.gradient(rate)[::-1], (2, -1))
+    counts = np.random.default_rng(0).poisson(rate, (12_000, *rate.shape))
+    given = at_rest(counts, settings=IcaSettings(step=1))
+    np.testing.assert_allclose(given.fisher, slopes / rate.ravel() @ slopes.T, rtol=0.15)
+    assert given.diagnostics["regime"] == "given"
+
+
+def test_no_target_gives_no_bound():
+    vignetting = 1 - 0.3 * np.add.outer(*[np.linspace(-1, 1, 20) ** 2] * 2) / 2
+    nothing = at_rest(SpecklePixels(shape=(20, 20)).sample(4000) * vignetting)
+    assert nothing.crb == (None, None) and codes(nothing) & {"no_target", "static_background"}
+    assert plots(nothing) == []
+
+
+def test_the_edge_of_the_frame_is_no_target():
+    noise = np.random.default_rng(0).exponential(size=(8000, 18, 18))
+    grains = ndimage.uniform_filter(noise, (1, 2, 2))[:, 2:-2, 2:-2] + 100
+    assert at_rest(grains, whole_scene=True).crb == (None, None)
+
+
+def test_a_hot_pixel_is_not_shifted(frames, result):
+    hot = frames.copy()
+    hot[:, 6, 7] += 50
+    assert at_rest(hot).crb == pytest.approx(result.crb, rel=0.1)
+
+
+def test_too_few_frames_for_the_pixels_are_refused(frames):
+    with pytest.raises(InputError, match="too few for the ICA method"):
+        at_rest(frames[:600])
+
+
+def test_the_papers_gaussian_test_takes_pca_and_a_step_on_the_plateau():
+    found = stepped(paper_test(40_000), np.arange(1, 9) / 40)
+    assert (found.diagnostics["basis"], found.diagnostics["components"]) == ("pca", 49)
+    assert found.fisher.item() == pytest.approx(50, rel=0.1)
+
+
+def test_the_basis_follows_the_test_unless_it_is_named():
+    draw = paper_test(10_000, cubed=True)
+    assert stepped(draw, [0.1]).diagnostics["basis"] == "ica"
+    assert stepped(draw, [0.1], basis="pca").diagnostics["convergence"] is None
+
+
+def test_a_small_step_loses_its_noise_floor_and_a_huge_one_gives_no_bound():
+    small = stepped(paper_test(20_000), [0.02])
+    assert small.diagnostics["published_fisher"].item() > 90
+    assert small.fisher.item() == pytest.approx(50, abs=3 * 4.5)  # Three standard errors.
+    assert "noise_floor_removed" in codes(small)
+    huge = stepped(paper_test(5000), [1.0])
+    assert huge.crb == (None,) and "step_too_large" in codes(huge)
+
+
+def test_stepped_photon_counts_with_ties_give_the_matrix():
+    model = Photons(floor=0.5, peak=3, shape=(8, 10), width=1.5)
+    found = stepped(lambda at, seed: model.sample(20_000, at, seed=seed), [0.25], "xy")
+    np.testing.assert_allclose(found.fisher, model.fisher(), atol=0.12 * model.fisher()[0, 0])
+
+
+def test_a_parameter_without_information_has_no_bound():
+    def draw(theta, seed):
+        return np.random.default_rng(seed).laplace(theta[0], size=(8000, 10))
+
+    found = stepped(draw, [0.2], ("real", "idle"))
+    assert found.crb[0] == pytest.approx(10**-0.5, rel=0.1) and found.crb[1] is None
