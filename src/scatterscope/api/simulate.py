@@ -15,23 +15,22 @@ from PIL import Image
 
 from scatterscope.core.csv import write_csv
 from scatterscope.core.errors import InputError, require_choice, require_range
-from scatterscope.core.findings import Finding
 from scatterscope.core.output import PathLike, atomic_file, atomic_folder, check_output
 from scatterscope.core.progress import track
 from scatterscope.core.results import plain
-from scatterscope.frames.stack import MAX_FRAMES, Source, open_stack
+from scatterscope.frames.prepared import input_paths
+from scatterscope.frames.stack import MAX_FRAMES, Source
 from scatterscope.frames.tables import numbers, read_table
 from scatterscope.frames.writers import WRITERS, write_stack
 from scatterscope.simulate.acquisition import GRID_STEP, SEQUENCE, label_table, stacks
-from scatterscope.simulate.objects import amplitudes, digits
-from scatterscope.simulate.protocol import PRESETS, Position, record
+from scatterscope.simulate.dataset import design
+from scatterscope.simulate.objects import target_image
+from scatterscope.simulate.protocol import Position, record
 from scatterscope.simulate.result import Clipping, Simulation
-from scatterscope.simulate.settings import with_plan, with_settings
+from scatterscope.simulate.settings import with_settings
 from scatterscope.simulate.target import TARGETS, TargetBench
 
 MAX_MEMORY = 4e9
-TARGET_PIXELS = 256
-OBJECT_PIXELS = 64
 
 
 def _check_room(out: PathLike | None, size: float) -> None:
@@ -44,16 +43,6 @@ def _check_room(out: PathLike | None, size: float) -> None:
         raise InputError(
             f"The frames take {size / 1e9:,.1f} GB, but only {room / 1e9:,.1f} GB {remedy}."
         )
-
-
-def _target(target: Source) -> str | np.ndarray:
-    if isinstance(target, str) and (target in TARGETS or not Path(target).suffix):
-        return target
-    image = open_stack(target)
-    require_range(f"{image.name}: the number of target images", len(image), 1, 1)
-    step = max(1, max(image.shape[1:]) / TARGET_PIXELS)
-    rows, columns = (math.ceil(length / step) for length in image.shape[1:])
-    return amplitudes(image, 1, (rows, columns))[0]
 
 
 def _positions(positions: Any) -> Any:
@@ -99,7 +88,7 @@ def simulate_target(
     require_choice("format", format, [suffix[1:] for suffix in WRITERS])
     if acquisition is None:
         acquisition = "moving" if positions is not None else "static" if single else "separate"
-    bench = with_settings(TargetBench(thickness), {**settings, "target": _target(target)})
+    bench = with_settings(TargetBench(thickness), {**settings, "target": target_image(target)})
     if frames is not None:
         require_range("frames", frames, 1, MAX_FRAMES)
     plan = stacks(acquisition, frames, _positions(positions), grid_step / bench.pitch)
@@ -212,17 +201,10 @@ def simulate_diffuser(
         train_at: The (displacement, defocus) of the training rows. By default the first.
         settings: Any other setting of `DiffuserBench` or `FibreBench`, or of `Camera`.
     """
-    require_choice("preset", preset, PRESETS)
-    check_output(out, overwrite, [images], folder=True)
-    bench, protocol = PRESETS[preset]
-    own = None if images is None else open_stack(images)
-    if own is not None:
-        objects = len(own) if objects is None else objects
-        if settings.get("object_pixels") is None:
-            settings["object_pixels"] = min(max(own.shape[1:]), OBJECT_PIXELS)
-    bench = with_settings(bench, settings)
-    protocol = with_plan(
-        protocol,
+    check_output(out, overwrite, input_paths(images, {}), folder=True)
+    data = design(
+        preset,
+        images,
         objects=objects,
         unseen_objects=unseen_objects,
         diffusers=diffusers,
@@ -230,29 +212,13 @@ def simulate_diffuser(
         displacements=displacements,
         defoci=defoci,
         train_at=train_at,
+        **settings,
     )
-    shots, side = protocol.shots(), bench.object_pixels
+    bench, shots, shown = data.bench, data.shots, data.objects
     _check_room(out, len(shots) * (2 * bench.pixels**2 + 4096))
-    manifest = pd.DataFrame(
-        {
-            "speckle": _numbered("frames", shots.index, len(shots), "tif"),
-            "object": _numbered("objects", shots["object"], protocol.objects, "png"),
-            "split": shots["split"],
-        }
-    )
-    findings: tuple[Finding, ...] = ()
-    if own is None:
-        pictures, labels = digits(protocol.objects)
-        manifest["label"] = labels[shots["object"]]
-        own = open_stack(pictures, frame_axis=0)
-    elif max(own.shape[1:]) > side:
-        message = (
-            f"The {own.shape[1]}×{own.shape[2]} images of {own.name} were reduced to "
-            f"{side}×{side}, as the manifest lists them. For finer detail raise --object-pixels."
-        )
-        findings = (Finding("objects_reduced", message),)
-    shown = (255 * amplitudes(own, protocol.objects, (side, side))).round().astype(np.uint8)
-    manifest = manifest.join(shots[["diffuser", "displacement", "defocus"]])
+    manifest = shots.filter(["split", "label", "diffuser", "displacement", "defocus"])
+    manifest.insert(0, "speckle", _numbered("frames", shots.index, len(shots), "tif"))
+    manifest.insert(1, "object", _numbered("objects", shots["object"], len(shown), "png"))
 
     clipping = Clipping(bench.camera.saturation)
     blocks = record(bench, shown, shots, seed=seed, device=device)
@@ -287,7 +253,7 @@ def simulate_diffuser(
             manifest = manifest.assign(speckle=shots.index, object=shots["object"])
         counts = shots["split"].value_counts()
         result = Simulation(
-            bench=f"{preset} preset, {protocol.objects:,} objects, {protocol.diffusers} diffusers",
+            bench=f"{preset} preset, {len(shown):,} objects, {shots['diffuser'].max()} diffusers",
             frames=len(shots),
             height=bench.pixels,
             width=bench.pixels,
@@ -295,14 +261,8 @@ def simulate_diffuser(
             files=files if paths else {},
             arrays=arrays,
             table=manifest,
-            findings=findings + clipping.findings(),
-            settings={
-                "preset": preset,
-                "images": None if images is None else own.name,
-                **plain(bench),
-                **plain(protocol),
-                "device": str(device),
-            },
+            findings=data.findings + clipping.findings(),
+            settings=data.settings | {"device": str(device)},
             seed=seed,
         )
         if paths:

@@ -10,7 +10,7 @@ import torch
 
 from scatterscope.core.errors import require_range
 from scatterscope.simulate.camera import Camera
-from scatterscope.simulate.relay import Relay, plan
+from scatterscope.simulate.relay import Grid, Relay, plan
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,11 @@ class DiffuserBench:
         halo = passed * (self.wavelength * self.distance / self.facet) ** 2
         return self.brightness / passed * max(1, halo / self.object_width**2)
 
+    def grids(self, shots: pd.DataFrame) -> dict[float, Grid]:
+        """The sampling at each displacement. A geometry that would alias is refused."""
+        groups = shots.groupby("displacement")["defocus"].unique()
+        return {place: plan(self, place, defoci) for place, defoci in groups.to_dict().items()}
+
     def light(
         self, objects: torch.Tensor, shots: pd.DataFrame
     ) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
@@ -108,10 +113,7 @@ class DiffuserBench:
         The propagation to the diffuser is built once for each displacement, a diffuser is sampled
         once for all objects, and the pupil field serves every camera position.
         """
-        grids = {
-            displacement: plan(self, displacement, group["defocus"].unique())
-            for displacement, group in shots.groupby("displacement")
-        }
+        grids = self.grids(shots)
         for displacement, placed in shots.groupby("displacement"):
             relay = Relay(self, grids[displacement], objects.device)
             for diffuser, through in placed.groupby("diffuser"):

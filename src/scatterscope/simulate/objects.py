@@ -1,14 +1,18 @@
 """The objects that a bench shows."""
 
+import math
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 from PIL import Image
 
 from scatterscope.core.errors import InputError, require_range
 from scatterscope.core.extras import import_extra
-from scatterscope.frames.stack import FrameStack
+from scatterscope.frames.stack import FrameStack, Source, open_stack
 
 DIGITS = 5000
+TARGET_PIXELS = 256
 
 
 def digits(count: int = DIGITS) -> tuple[np.ndarray, np.ndarray]:
@@ -43,3 +47,14 @@ def amplitudes(images: FrameStack, count: int, shape: tuple[int, int]) -> np.nda
     if not fitted.any():
         raise InputError(f"{images.name}: is black, so no light comes from it. Draw in white.")
     return fitted / fitted.max()
+
+
+def target_image(target: Source) -> str | np.ndarray:
+    """The reflectance in an image file or array. The name of a built-in target passes through."""
+    if isinstance(target, str) and not Path(target).suffix:
+        return target
+    image = open_stack(target)
+    require_range(f"{image.name}: the number of target images", len(image), 1, 1)
+    step = max(1, max(image.shape[1:]) / TARGET_PIXELS)
+    rows, columns = (math.ceil(length / step) for length in image.shape[1:])
+    return amplitudes(image, 1, (rows, columns))[0]
