@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from scipy import linalg, special
 
 from scatterscope.core.progress import track
@@ -13,7 +15,8 @@ from scatterscope.learn.precision import fast_precision
 MOST_ITERATIONS = 200
 #: FastICA has converged when 1 − |cos| of every component's turn is below this.
 TOLERANCE = 1e-4
-#: J has settled when two checks in a row, this many iterations apart, change it by this share.
+#: J is checked at this interval. It can creep for long, so it has settled only when it is within
+#: this share of both the last check and the one at a third of the iterations.
 CHECK_EVERY, SETTLED = 5, 0.01
 #: E tanh′(y) for a unit Gaussian y.
 GAUSSIAN_SLOPE = 0.6057
@@ -104,7 +107,7 @@ class Convergence:
 
 
 def fast_ica(
-    white: torch.Tensor, information: Callable[[torch.Tensor], float]
+    white: torch.Tensor, information: Callable[[torch.Tensor], ArrayLike]
 ) -> tuple[torch.Tensor, Convergence]:
     """The rotation of white (component, sample) data by symmetric FastICA with log cosh.
 
@@ -117,7 +120,7 @@ def fast_ica(
     with fast_precision(device, count > 200):
         dtype = (rotation[:1] @ rotation[:, :1]).dtype
     chunks = [chunk.to(dtype).contiguous() for chunk in white.split(CHUNK, dim=1)]
-    history = [information(rotation)]
+    history: list[Any] = [information(rotation)]
     for iteration in track(range(1, MOST_ITERATIONS + 1), "Independent components"):
         rows = rotation.to(dtype)
         update, squares = torch.zeros_like(rotation), torch.zeros_like(rotation[0])
@@ -135,6 +138,7 @@ def fast_ica(
             return rotation, Convergence(iteration, "converged", turn)
         if iteration % CHECK_EVERY == 0:
             history.append(information(rotation))
-            if len(history) > 2 and np.ptp(history[-3:]) <= SETTLED * history[-1]:
+            earlier = [history[-2], history[(len(history) - 1) // 3]]
+            if len(history) > 2 and np.allclose(earlier, history[-1], SETTLED, 0):
                 return rotation, Convergence(iteration, "settled", turn)
     return rotation, Convergence(MOST_ITERATIONS, "limit", turn)

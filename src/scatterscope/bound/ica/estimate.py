@@ -60,10 +60,10 @@ def _fit_basis(
         "convergence": None,
     }
 
-    def information(rotation: torch.Tensor) -> float:
+    def information(rotation: torch.Tensor) -> np.ndarray:
         bins = Bins(rotation @ white[:, :: max(1, len(fitted) // 4096)], settings.bins)
         counts, steps = samples.probe(local.rotated(rotation), bins)
-        return float(np.diag(fisher_information(counts, steps)[0]) @ steps[0] ** 2)
+        return np.einsum("sii,si->s", fisher_information(counts, steps), steps**2)
 
     if record["basis"] == "ica":
         rotation, convergence = components.fast_ica(white, information)

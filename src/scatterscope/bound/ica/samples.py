@@ -139,7 +139,7 @@ class Shifted:
     def probe(self, basis: Basis, bins: Bins) -> tuple[np.ndarray, np.ndarray]:
         """Fillings and steps that are cheap enough to follow J while the basis is fitted."""
         frames = self.read(max(0, self.frames - 8192), self.frames)
-        return self._count(frames, basis, bins, 1, [1.0]), np.ones((1, 2))
+        return self._count(frames, basis, bins, 1, [0.25, 1]), np.array([[0.25, 0.25], [1, 1]])
 
 
 @dataclass(frozen=True, eq=False)
