@@ -1,0 +1,42 @@
+"""The simulated data sets of the reconstruction benchmarks, made once and kept in a folder."""
+
+import numpy as np
+import pandas as pd
+
+from scatterscope.simulate.objects import digits
+from scatterscope.simulate.protocol import PRESETS, record
+
+
+def shots(preset):
+    """All training rows, and the test rows that the benchmarks score."""
+    table = PRESETS[preset][1].shots()
+    if preset == "fibre":
+        return table
+    training = table[table["split"] == "train"]
+    position = ["displacement", "defocus"]
+    trained = pd.MultiIndex.from_frame(table[position]).isin(
+        pd.MultiIndex.from_frame(training[position])
+    )
+    farthest = (table["displacement"] == 10_000) | (table["defocus"].abs() == 5000)
+    wanted = (table["diffuser"] == 5) | ((table["diffuser"] == 1) & (trained | farthest))
+    unseen = table["object"] > training["object"].max()
+    return table[(table["split"] == "train") | (wanted & unseen)].reset_index(drop=True)
+
+
+def simulated(preset, folder):
+    """Return the frames' file, their objects, their table, and digits that are in no row."""
+    bench, protocol = PRESETS[preset]
+    objects, labels = digits()
+    table = shots(preset)
+    path = folder / f"{preset}.npy"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(".partial")
+        shape = (len(table), bench.pixels, bench.pixels)
+        frames = np.lib.format.open_memmap(partial, "w+", np.uint16, shape)
+        for rows, block in record(bench, objects[: protocol.objects], table):
+            frames[rows] = block
+        frames.flush()
+        partial.rename(path)
+    shown = table.pop("object").to_numpy()
+    return path, objects[shown], table.assign(label=labels[shown]), objects[protocol.objects :]

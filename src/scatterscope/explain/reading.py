@@ -1,0 +1,103 @@
+"""What the numbers of an explanation say, in words, and whether the paper's claims hold."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from scatterscope.explain.blocking import NOTHING
+from scatterscope.explain.sample import TRAINING
+
+#: A purity this far along the way from chance to 1 counts as clustering.
+CLUSTERED = 0.5
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One of the claims of Li et al. `holds` is None where it could not be tested."""
+
+    claim: str
+    holds: bool | None
+    evidence: str
+
+
+def _clustering(claim: str, clusters: pd.DataFrame, stage: str, by_label: bool) -> Claim:
+    if not clusters.empty:
+        clusters = clusters[(clusters["stage"] == stage) & (clusters["group"] == TRAINING)]
+        labels = clusters["column"] == "label"
+        # The last of the condition columns is all of them together.
+        kinds = [part.iloc[-1] for part in (clusters[labels], clusters[~labels]) if len(part)]
+        if any((kind["column"] == "label") == by_label for kind in kinds):
+            kinds.sort(key=lambda kind: (kind["column"] == "label") != by_label)
+            lifts = [(k["purity"] - k["purity_chance"]) / (1 - k["purity_chance"]) for k in kinds]
+            evidence = "; ".join(
+                f"by {kind['column']}, purity is {kind['purity']:.2f} (chance "
+                f"{kind['purity_chance']:.2f}) and a linear probe scores {kind['probe']:.2f} "
+                f"(chance {kind['probe_chance']:.2f})"
+                for kind in kinds
+            )
+            return Claim(claim, bool(lifts[0] >= max(CLUSTERED, *lifts)), evidence)
+    return Claim(claim, None, f"it needs a {'label' if by_label else 'condition'} that varies")
+
+
+def _carries(blocking: pd.DataFrame, group: str) -> Claim:
+    claim = "The encoder–decoder path carries generalisation"
+    rows = blocking[blocking["group"] == group].set_index("blocked")
+    if "skips" not in rows.index:
+        return Claim(claim, None, "it needs a U-net with skip connections")
+    if "unseen" not in group:
+        return Claim(claim, None, "it needs test rows that are unlike the training")
+    whole, skips, latent = rows["pcc"][[NOTHING, "skips", "latent"]]
+    base = rows["baseline_pcc"][NOTHING]
+    evidence = (
+        f"for {group}, PCC is {whole:.2f}; with the skip connections blocked {skips:.2f}, with the "
+        f"latent code blocked {latent:.2f}, and for the mean object {base:.2f}"
+    )
+    if whole < base + 0.03:
+        return Claim(claim, None, f"{evidence}, so there is no generalisation to carry")
+    return Claim(claim, bool(skips - base > (whole - base) / 2 and skips > latent), evidence)
+
+
+def claims(clusters: pd.DataFrame, blocking: pd.DataFrame, group: str) -> list[Claim]:
+    """The three claims, the last for the test `group` that is least like the training."""
+    return [
+        _clustering("Raw speckle clusters by condition", clusters, "speckle", by_label=False),
+        _clustering("Latent codes cluster by label", clusters, "latent", by_label=True),
+        _carries(blocking, group),
+    ]
+
+
+def reading(
+    distances: pd.DataFrame, blocking: pd.DataFrame, recall: pd.DataFrame, group: str
+) -> list[str]:
+    """Paragraphs on the test `group`."""
+    scores = blocking[blocking["group"] == group].set_index("blocked")["pcc"]
+    paragraphs = []
+    if group != TRAINING:
+        far = distances[distances["group"] == group].set_index("stage")["distance"]
+        paragraphs.append(
+            f"The group least like the training is: {group}. Its frames lie {far['speckle']:.2f} "
+            "times as far from the nearest training frame as training frames lie from those of "
+            f"other objects, and its latent codes {far['latent']:.2f} times. A map cannot show "
+            "this, since it places every test frame beside some training frames."
+        )
+    if len(scores) > 1:
+        blocked = scores.drop(NOTHING).sort_values()
+        listed = ", ".join(f"{name} {value:.2f}" for name, value in blocked.items())
+        paragraphs.append(
+            f"For {group}, PCC is {scores[NOTHING]:.2f}. With one path blocked it is: {listed}. So "
+            f"the model leans most on its {blocked.index[0]} path. Blocking shows what these "
+            "weights use, not what a model trained without the path could do."
+        )
+    if "unseen object" in group:
+        row = recall.set_index("group").loc[group]
+        verdict = (
+            "The model reconstructs: no look-up of learnt objects could score as high"
+            if row["pcc"] > row["best_recall_pcc"]
+            else "The model may be recalling: a perfect look-up of learnt objects would do as well"
+        )
+        paragraphs.append(
+            f"{verdict} ({row['pcc']:.2f} against {row['best_recall_pcc']:.2f}). "
+            f"{row['nearer_own_object']:.0%} of its predictions are nearer their own object than "
+            "any object that it learnt."
+        )
+    return paragraphs

@@ -1,0 +1,182 @@
+"""Scores of a model on pairs, by group and by condition, beside the mean training object."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import torch
+
+from scatterscope.core.errors import InputError
+from scatterscope.core.findings import Finding
+from scatterscope.core.progress import track
+from scatterscope.core.results import DETAIL, Result
+from scatterscope.reconstruct import scores
+from scatterscope.reconstruct.holdout import group_names, novelty, position_columns
+from scatterscope.reconstruct.model import Reconstructor
+from scatterscope.reconstruct.objects import resize, truth, unit_range
+from scatterscope.reconstruct.pairs import Pairs
+from scatterscope.reconstruct.prediction import outside_finding
+
+GALLERY = 12
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Evaluation(Result):
+    """`pcc` and the like are those of the `headline` group, which is the least like the training.
+
+    Each entry of `groups` and `conditions` has the mean and the standard deviation (`_std`) over
+    frames of each score, and the `baseline_` score of the mean training object.
+    """
+
+    kind: ClassVar[str] = "reconstruction_evaluation"
+    title: ClassVar[str] = "Reconstruction scores"
+
+    headline: str
+    pcc: float
+    baseline_pcc: float
+    jaccard: float
+    ssim: float | None
+    calibration_error: float
+    frames: int
+    groups: list[dict[str, Any]]
+    conditions: dict[str, list[dict[str, Any]]]
+    #: A row for each frame: its row in the manifest, group, conditions, scores and confidence.
+    table: pd.DataFrame = field(metadata=DETAIL)
+    #: For each numeric condition, the values of the training.
+    training_positions: dict[str, list[float]]
+    #: (bin, [pixels, summed prediction, summed truth]) of the headline group.
+    reliability: np.ndarray = field(metadata=DETAIL)
+    #: Places in `table` from the worst to the best of the headline group, with their images.
+    gallery: dict[str, np.ndarray] = field(metadata=DETAIL)
+
+    def summary(self) -> list[tuple[str, str]]:
+        rows = []
+        for group in self.groups:
+            parts = [
+                f"{label} {group[name]:.3f} ± {group[f'{name}_std']:.3f} "
+                f"(mean object {group[f'baseline_{name}']:.3f})"
+                for name, label in (("pcc", "PCC"), ("jaccard", "Jaccard"), ("ssim", "SSIM"))
+                if name in group
+            ]
+            rows.append((f"{group['group']} ({group['frames']:,} frames)", "; ".join(parts)))
+        return [*rows, ("Calibration error", f"{self.calibration_error:.4f} ({self.headline})")]
+
+
+def check_objects(model: Reconstructor, pairs: Pairs) -> None:
+    if pairs.objects.shape[1:] != model.experience.object_shape:
+        raise InputError(
+            "{}: its objects are {}×{}, but the model predicts {}×{}. Give objects of the "
+            "training's size.".format(
+                pairs.name, *pairs.objects.shape[1:], *model.experience.object_shape
+            )
+        )
+
+
+def _chunks(model: Reconstructor, pairs: Pairs) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """Prepared frames, and their true objects at full size."""
+    done, most = 0, max(1, 2**22 // int(np.prod(pairs.objects.shape[1:])))
+    for chunk in track(pairs.frame_chunks(), "Scoring", pairs.chunk_count):
+        for frames in chunk.split(most):
+            numbers = pairs.shown[done : (done := done + len(frames))]
+            objects = np.concatenate([pairs.objects.read(n, n + 1) for n in numbers])
+            yield frames, truth(unit_range(objects), model.experience.binary)
+
+
+def _summarise(table: pd.DataFrame, names: list[str]) -> dict[str, Any]:
+    record: dict[str, Any] = {"frames": len(table)}
+    for name in names:
+        record[name], record[f"{name}_std"] = table[name].mean(), table[name].std(ddof=0)
+        record[f"baseline_{name}"] = table[f"baseline_{name}"].mean()
+    return record
+
+
+def in_order(values: Any) -> list[str]:
+    """The distinct values of a condition: numbers by size, then text."""
+    distinct = pd.Series(sorted(set(values)))
+    numbers = pd.to_numeric(distinct, errors="coerce")
+    return distinct[numbers.sort_values(kind="stable").index].tolist()
+
+
+def _gallery(model: Reconstructor, pairs: Pairs, places: np.ndarray, blocked: str | None) -> Any:
+    chosen = pairs[np.isin(np.arange(len(pairs)), places)]
+    frames, objects = (torch.cat(part) for part in zip(*_chunks(model, chosen), strict=True))
+    images = {
+        "speckle": model.features(frames)["small"].cpu().numpy(),
+        "object": objects.numpy(),
+        "prediction": model.reconstruct(frames, blocked).objects,
+    }
+    order = places.argsort().argsort()
+    return {"place": places} | {name: stack[order] for name, stack in images.items()}
+
+
+def evaluate(model: Reconstructor, pairs: Pairs, blocked: str | None = None) -> Evaluation:
+    """Score the rows marked as test, or all rows if none is."""
+    check_objects(model, pairs)
+    if pairs.is_test.any():
+        pairs = pairs[pairs.is_test]
+    objects, shown = pairs.distinct_objects()
+    seen = novelty(model, pairs, objects, shown)
+    measures = {"pcc": scores.pcc, "jaccard": scores.jaccard}
+    measures |= {} if model.experience.binary else {"ssim": scores.ssim}
+    mean = resize(model.mean_object[None].cpu(), model.experience.object_shape)
+    parts, bins = [], []
+    for frames, true in _chunks(model, pairs):
+        prediction = model.reconstruct(frames, blocked)
+        pixels = torch.from_numpy(prediction.objects)
+        part = {name: measure(pixels, true).numpy() for name, measure in measures.items()}
+        part |= {f"baseline_{name}": of(mean, true).numpy() for name, of in measures.items()}
+        parts.append(pd.DataFrame(part | dict(list(prediction._asdict().items())[1:])))
+        bins.append(scores.reliability(pixels, true))
+    found, reliability = pd.concat(parts, ignore_index=True), torch.cat(bins)
+    found.insert(0, "group", group_names(seen).to_numpy())
+    found.insert(0, "row", pairs.table.index)
+    described = pairs.table.drop(columns="split").reset_index(drop=True)
+
+    # Unseen objects count most, then an unseen medium, then an unseen position.
+    order = seen.set_axis(found["group"]).sort_values(list(seen.columns)).index.unique()
+    members = {group: (found["group"] == group).to_numpy() for group in order}
+    groups = [
+        {"group": group, **_summarise(found[rows], list(measures))}
+        | {"calibration_error": scores.calibration_error(reliability[rows.copy()])}
+        | {"confidence": found["confidence"][rows].mean()}
+        for group, rows in members.items()
+    ]
+    conditions = {
+        name: [
+            {"value": value, **_summarise(found[values == value], list(measures))}
+            for value in in_order(values)
+        ]
+        for name, values in described.items()
+    }
+    top, rows = groups[0], members[order[0]]
+    ranked = found["pcc"][rows].sort_values().index.to_numpy()
+    places = ranked[np.linspace(0, len(ranked) - 1, min(GALLERY, len(ranked))).round().astype(int)]
+    trained = pd.DataFrame(model.experience.conditions)
+    findings = [*pairs.frames.findings, *outside_finding(found["outside"].to_numpy())]
+    if seen["object"].all():
+        message = (
+            "Training saw every one of these objects, so the scores may show recall rather than "
+            "reconstruction. Mark rows with other objects as test, and train again."
+        )
+        findings.append(Finding("only_seen_objects", message))
+    return Evaluation(
+        headline=top["group"],
+        **{name: top.get(name) for name in ("pcc", "baseline_pcc", "jaccard", "ssim")},
+        calibration_error=top["calibration_error"],
+        frames=len(pairs),
+        groups=groups,
+        conditions=conditions,  # type: ignore[arg-type]
+        table=found.join(described, rsuffix=" (condition)"),
+        training_positions={
+            name: sorted(set(pd.to_numeric(trained[name], errors="coerce").dropna()))
+            for name in position_columns(pairs, model.experience.holdout)
+            if name in trained
+        },
+        reliability=reliability[rows.copy()].sum(0).T.numpy(),
+        gallery=_gallery(model, pairs, places, blocked),
+        findings=tuple(findings),
+        preparation=pairs.frames.describe(),
+        settings={"arch": model.experience.arch, "binary": model.experience.binary},
+    )

@@ -1,0 +1,100 @@
+"""Which training rows are held out, and what a model has and has not seen."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+
+from scatterscope.core.errors import InputError, require_choice
+from scatterscope.reconstruct.model import Reconstructor
+from scatterscope.reconstruct.objects import fingerprints
+from scatterscope.reconstruct.pairs import Pairs
+
+FEWEST_OBJECTS = 10
+MOST_HELD_OUT = 384
+
+
+@dataclass(frozen=True, eq=False)
+class Holdout:
+    """Row numbers to `fit` on and to `check` on. `new_medium` marks the checks of `media`."""
+
+    fit: torch.Tensor
+    check: torch.Tensor
+    new_medium: torch.Tensor
+    media: list[str]
+
+
+def holdout_column(pairs: Pairs, wanted: str | None, usual: str | None) -> str | None:
+    """The condition that names the medium: `wanted`, or else the `usual` one or "diffuser"."""
+    if wanted is None:
+        return next((name for name in (usual, "diffuser") if name in pairs.conditions), None)
+    column = " ".join(wanted.lower().split())
+    require_choice(f"{pairs.name}: --holdout", column, [*pairs.conditions, "none"])
+    return column if column in pairs.conditions else None
+
+
+def hold_out(pairs: Pairs, shown: np.ndarray, column: str | None, seed: int) -> Holdout:
+    """A fifth of the objects, through every medium, and all frames of a fifth of the media.
+
+    Rows marked as validation replace that choice.
+    """
+    rng, objects = np.random.default_rng(seed), np.unique(shown)
+    media = pairs.table[column].to_numpy() if column else np.zeros(len(pairs))
+    checked = (pairs.table["split"] == "validation").to_numpy()
+    if (count := len(np.unique(shown[~checked]))) < FEWEST_OBJECTS:
+        raise InputError(
+            f"{pairs.name}: its training rows show {count} different objects, but training and "
+            f"validation need {FEWEST_OBJECTS}. Record more pairs."
+        )
+    fit = ~checked
+    if not checked.any():
+        checked = np.isin(shown, rng.choice(objects, min(100, len(objects) // 5), replace=False))
+        fit = ~checked
+        for medium in rng.permutation(np.unique(media[checked]))[: max(1, len(set(media)) // 5)]:
+            rest = fit & (media != medium)
+            if rest.sum() >= max(FEWEST_OBJECTS // 2, (~checked).sum() / 3):
+                fit = rest
+    check = np.sort(rng.permutation(np.flatnonzero(checked))[:MOST_HELD_OUT])
+    new = ~np.isin(media[check], media[fit])
+    rows = map(torch.from_numpy, (np.flatnonzero(fit), check, new))
+    return Holdout(*rows, media=sorted(set(media[check][new])))  # type: ignore[misc, call-arg]
+
+
+def novelty(
+    model: Reconstructor, pairs: Pairs, objects: torch.Tensor, shown: torch.Tensor
+) -> pd.DataFrame:
+    """For each row, whether training saw its "object", its medium and its "position".
+
+    `objects` and `shown` are `pairs.distinct_objects()`. A position is a combination of the
+    numeric conditions. Columns that the training or these pairs lack are left out.
+    """
+    known = np.isin(fingerprints(objects), model.fingerprints.cpu().numpy())
+    seen = pd.DataFrame({"object": known[shown.numpy()]}, pairs.table.index)
+    trained, medium = pd.DataFrame(model.experience.conditions).fillna(""), model.experience.holdout
+
+    def met(columns: list[str]) -> np.ndarray:
+        ours, theirs = (
+            pd.MultiIndex.from_frame(table[columns].map(str.casefold))
+            for table in (pairs.table, trained)
+        )
+        return ours.isin(theirs)
+
+    if medium in pairs.conditions and medium in trained:
+        seen[medium] = met([medium])
+    if positions := [name for name in position_columns(pairs, medium) if name in trained]:
+        seen["position" if medium != "position" else "setting"] = met(positions)
+    return seen
+
+
+def position_columns(pairs: Pairs, medium: str | None) -> list[str]:
+    """The conditions that are numbers, such as a displacement, other than the medium's name."""
+    values = {name: pd.to_numeric(pairs.table[name], errors="coerce") for name in pairs.conditions}
+    return [name for name in values if name != medium and values[name].notna().all()]
+
+
+def group_names(seen: pd.DataFrame) -> pd.Series:
+    """Each row's group, such as "unseen diffuser, seen object"."""
+    columns = [*seen.columns[1:], "object"]
+    words = [seen[name].map({True: f"seen {name}", False: f"unseen {name}"}) for name in columns]
+    return pd.concat(words, axis=1).agg(", ".join, axis=1)

@@ -1,0 +1,47 @@
+"""Scores of (image, row, column) predictions against objects, both from 0 to 1."""
+
+import torch
+import torch.nn.functional as F
+
+from scatterscope.reconstruct.objects import standardised
+
+CALIBRATION_BINS = 15
+
+
+def pcc(predicted: torch.Tensor, objects: torch.Tensor) -> torch.Tensor:
+    """The Pearson correlation of each pair. A uniform prediction scores 0."""
+    return (standardised(predicted) * standardised(objects)).sum(1)
+
+
+def jaccard(predicted: torch.Tensor, objects: torch.Tensor) -> torch.Tensor:
+    """Intersection over union of the pixels above one half."""
+    ours, theirs = predicted > 0.5, objects > 0.5
+    return (ours & theirs).sum((1, 2)) / (ours | theirs).sum((1, 2)).clamp(1)
+
+
+def ssim(predicted: torch.Tensor, objects: torch.Tensor) -> torch.Tensor:
+    """Structural similarity (Wang et al., doi:10.1109/TIP.2003.819861), in 7×7 uniform windows."""
+    window = [min(7, side) for side in objects.shape[1:]]
+    x, y = predicted.expand_as(objects), objects
+    moments = F.avg_pool2d(torch.stack([x, y, x * x + y * y, x * y], 1), window, stride=1)
+    mean_x, mean_y, squares, product = moments.unbind(1)
+    unbiased = window[0] * window[1] / (window[0] * window[1] - 1)
+    means = mean_x**2 + mean_y**2
+    variances, covariance = unbiased * (squares - means), unbiased * (product - mean_x * mean_y)
+    luminance = (2 * mean_x * mean_y + 0.01**2) / (means + 0.01**2)
+    return (luminance * (2 * covariance + 0.03**2) / (variances + 0.03**2)).mean((1, 2))
+
+
+def reliability(predicted: torch.Tensor, objects: torch.Tensor) -> torch.Tensor:
+    """(image, 3, bin): pixels, summed prediction and summed truth, by bins of the prediction."""
+    ours, theirs = predicted.flatten(1).double(), objects.flatten(1).double()
+    bins = (ours * CALIBRATION_BINS).long().clamp(0, CALIBRATION_BINS - 1)
+    empty = ours.new_zeros(len(ours), CALIBRATION_BINS)
+    sums = [empty.scatter_add(1, bins, v) for v in (torch.ones_like(ours), ours, theirs)]
+    return torch.stack(sums, 1)
+
+
+def calibration_error(table: torch.Tensor) -> float:
+    """The mean gap between predicted probability and observed frequency, from `reliability`."""
+    pixels, predicted, observed = table.sum(0)
+    return float((predicted - observed).abs().sum() / pixels.sum())

@@ -1,0 +1,48 @@
+"""What every fit of one training shares."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from scatterscope.learn.checkpoints import Checkpoints
+from scatterscope.learn.loop import History, OnValidation, Task, fit
+from scatterscope.learn.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Where and how the networks of one training run."""
+
+    device: torch.device
+    seed: int = 0
+    devices: int = 1
+    checkpoints: Checkpoints | None = None
+    on_validation: OnValidation | None = None
+
+    def fit(
+        self,
+        model: nn.Module,
+        task: Task,
+        description: str,
+        steps: int,
+        rate: float,
+        *,
+        decay: float = 0.0,
+        validations: int = 10,
+    ) -> History:
+        """Train `model` in place."""
+        schedule = Schedule(
+            steps=max(1, steps), learning_rate=rate, weight_decay=decay, validations=validations
+        )
+        return fit(
+            model,
+            task,
+            schedule,
+            seed=self.seed,
+            device=self.device,
+            devices=self.devices,
+            checkpoints=self.checkpoints,
+            on_validation=self.on_validation,
+            description=description,
+        )

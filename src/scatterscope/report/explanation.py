@@ -1,0 +1,140 @@
+"""The report on why a model generalises."""
+
+from pathlib import Path
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from scatterscope.core.csv import write_csv
+from scatterscope.explain.explanation import Explanation
+from scatterscope.explain.sample import STAGES, TRAINING
+from scatterscope.reconstruct.evaluation import in_order
+from scatterscope.report.gallery import gallery_plot
+from scatterscope.report.page import write_report
+from scatterscope.report.plot import Plot, literal
+
+NAMES = {"objects": "Objects", "speckle": "Raw speckle", "latent": "Latent codes"}
+MOST_IN_LEGEND = 20
+
+
+def _map(result: Explanation, stage: str, by: str, classes: pd.Series) -> Plot:
+    """One panel for the training frames, and one for each test group on the same map."""
+    table = result.coordinates
+    data = table[["row", "group"]].assign(
+        x=table[f"{stage}_x"], y=table[f"{stage}_y"], colour=classes
+    )
+    levels, groups = in_order(classes), [TRAINING, *sorted(set(table["group"]) - {TRAINING})]
+    palette = mpl.colormaps["tab10" if len(levels) <= 10 else "turbo"]
+    shades = palette(np.arange(10) if len(levels) <= 10 else np.linspace(0, 1, len(levels)))
+    colours = shades[pd.Index(levels).get_indexer(pd.Index(classes))]
+    points = data[["x", "y"]].to_numpy()
+    points = 0.04 + 0.92 * (points - points.min(0)) / np.ptp(points, axis=0).clip(1e-9)
+    columns = min(4, len(groups))
+    rows = -(-len(groups) // columns)
+    training = (data["group"] == TRAINING).to_numpy()
+
+    def paint(axes: Axes) -> None:
+        style = {"linewidths": 0, "rasterized": True}
+        for place, group in enumerate(groups):
+            corner = np.array([1.05 * (place % columns), -1.3 * (place // columns)])
+            own = (data["group"] == group).to_numpy()
+            if place:
+                axes.scatter(*(points[training][:3000] + corner).T, 4, "0.88", **style)
+            axes.scatter(*(points[own] + corner).T, 9 if place else 5, colours[own], **style)
+            axes.add_patch(mpl.patches.Rectangle(tuple(corner), 1, 1, fill=False, ec="0.7"))
+            title = literal(group).replace(", ", ",\n")
+            axes.text(corner[0] + 0.5, corner[1] + 1.02, title, ha="center", va="bottom", size=8)
+        if len(levels) <= MOST_IN_LEGEND:
+            for level, shade in zip(levels, shades, strict=False):
+                axes.plot([], [], "o", color=shade, label=" " + literal(level))
+            axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=7, frameon=False)
+        axes.set(xlim=(-0.02, 1.05 * columns), ylim=(1.28 - 1.3 * rows, 1.28), aspect="equal")
+        axes.set_axis_off()
+
+    caption = (
+        "UMAP of the training frames, with each test group projected onto it. Distances on a map "
+        "mean little: see the tables."
+    )
+    size = (1.2 + 2.3 * columns, 2.9 * rows)
+    return Plot(f"{stage}-by-{by}", f"{NAMES[stage]} by {by}", caption, data, paint, size)
+
+
+def _bars(axes: Axes, table: pd.DataFrame, label: str) -> None:
+    """Groups of horizontal bars: one group for each row, one bar for each column."""
+    height = 0.8 / table.shape[1]
+    for place, (name, values) in enumerate(table.items()):
+        offsets = np.arange(len(table)) - 0.4 + (place + 0.5) * height
+        axes.barh(offsets, values, height, label=" " + literal(name))
+    axes.set_yticks(range(len(table)), [literal(name).replace(", ", ",\n") for name in table.index])
+    axes.tick_params(labelsize=8)
+    axes.set(xlabel=label, ylim=(len(table) - 0.5, -0.5))
+
+
+def _marked_bars(
+    name: str, title: str, caption: str, data: pd.DataFrame, axis: tuple[str, str, str, str]
+) -> Plot:
+    """`axis` names the columns of the groups, the bars, their lengths, and the level to beat."""
+    groups, bars, value, level = axis
+    table = data.pivot(index=groups, columns=bars, values=value)[data[bars].unique()]
+
+    def paint(axes: Axes) -> None:
+        _bars(axes, table, "PCC" if value == "pcc" else value)
+        marks, places = data.groupby(groups)[level].first()[table.index], np.arange(len(table))
+        axes.vlines(marks, places - 0.45, places + 0.45, "k", "--")
+        axes.legend(title=bars, loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8)
+
+    return Plot(name, title, caption, data, paint, (6.0, max(3.0, 1.2 + 0.6 * len(table))))
+
+
+def plots(result: Explanation) -> list[Plot]:
+    conditions = [name for name in result.classes if name != "label"]
+    colourings = {"condition": result.classes[conditions[-1]]} if conditions else {}
+    colourings |= {"label": result.classes["label"]} if "label" in result.classes else {}
+    figures = [
+        _map(result, stage, by, classes)
+        for stage in STAGES
+        for by, classes in (colourings or {"group": result.coordinates["group"]}).items()
+        # An object is one point, under whichever conditions it was shown.
+        if (stage, by) != ("objects", "condition") or len(colourings) == 1
+    ]
+    if result.clusters:
+        data = pd.DataFrame(result.clusters).query("group == @TRAINING")
+        caption = "Of the training frames, at each stage. The dashed line is chance."
+        for value, title in (("purity", "Neighbour purity"), ("probe", "Linear-probe accuracy")):
+            axis = ("column", "stage", value, f"{value}_chance")
+            figures += [_marked_bars(value, title, caption, data, axis)] if len(data) else []
+    caption = "Without retraining. The dashed line is the mean training object."
+    axis = ("group", "blocked", "pcc", "baseline_pcc")
+    labels = [f"row {row}" for row in result.gallery["rows"]]
+    about = f"The first frames of: {result.headline}."
+    nearest = f"{about} Neighbours are the objects of the nearest training frames, by latent code."
+    return [
+        *figures,
+        _marked_bars("blocking", "Path blocking", caption, pd.DataFrame(result.blocking), axis),
+        gallery_plot("blocked", "With a path blocked", about, result.gallery["blocked"], labels),
+        gallery_plot(
+            "recall", "Recall or reconstruction", nearest, result.gallery["recall"], labels
+        ),
+    ]
+
+
+def write(folder: Path, result: Explanation) -> None:
+    """The report, with coordinates.csv and neighbours.csv."""
+    distances = pd.DataFrame(result.distances).pivot(
+        index="group", columns="stage", values="distance"
+    )
+    tables = {
+        "Distance from the training set (training = 1)": distances[list(STAGES)]
+        .rename_axis(columns=None)
+        .reset_index(),
+        "Path blocking": pd.DataFrame(result.blocking),
+        "Recall": pd.DataFrame(result.recall),
+        "Purity and linear probes, in the original spaces": pd.DataFrame(result.clusters),
+    }
+    tables = {title: table for title, table in tables.items() if len(table)}
+    write_report(folder, result, plots(result), reading=result.reading, tables=tables)
+    coordinates = result.coordinates.join(result.classes, rsuffix=" (condition)")
+    write_csv(coordinates, folder / "coordinates.csv")
+    write_csv(result.neighbours, folder / "neighbours.csv")
