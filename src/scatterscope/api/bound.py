@@ -1,0 +1,222 @@
+"""`scatterscope bound`."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from scatterscope.bound.ica.settings import IcaSettings
+from scatterscope.bound.measured import bound_measured
+from scatterscope.bound.position import bound_at_rest
+from scatterscope.bound.result import BoundResult
+from scatterscope.bound.samples import Pair, labelled, stepped
+from scatterscope.bound.scene import examine
+from scatterscope.core.devices import resolve_device
+from scatterscope.core.errors import InputError, require_choice, require_range
+from scatterscope.core.output import PathLike, atomic_folder, check_output
+from scatterscope.core.units import Scale
+from scatterscope.frames.prepared import FrameOptions, PreparedFrames, input_paths, load_frames
+from scatterscope.frames.stack import Source
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _load_sets(sources: Sequence[Source], options: FrameOptions) -> list[PreparedFrames]:
+    """Stacks of frames or, where each is one two-dimensional array, of (sample, feature) rows."""
+    sets = [load_frames(source, **options) for source in sources]
+    if any(len(frames.stack) > 1 for frames in sets):
+        return sets
+    if given := [
+        name for name, value in options.items() if value is not None and name != "variable"
+    ]:
+        raise InputError(f"{sets[0].name}: is a (sample, feature) array, so drop --{given[0]}.")
+    tables = [frames.stack.read(0, 1)[0].astype(float) for frames in sets]
+    for frames, table in zip(sets, tables, strict=True):
+        if not np.isfinite(table).all():
+            row = np.isfinite(table).all(axis=1).argmin()
+            raise InputError(f"{frames.name}: sample {row} holds NaN or infinity. Remove that row.")
+        if table.shape[1] != tables[0].shape[1]:
+            raise InputError(
+                f"{frames.name}: has {table.shape[1]} features, but {sets[0].name} has "
+                f"{tables[0].shape[1]}. Give (sample, feature) arrays of the same features."
+            )
+    # The methods work in single precision, which small changes on a large level would not survive.
+    level, spread = tables[0].mean(axis=0), tables[0].std(axis=0)
+    rows = [
+        load_frames(((t - level) / np.where(spread > 0, spread, 1))[:, None], frame_axis=0)
+        for t in tables
+    ]
+    for frames, original in zip(rows, sets, strict=True):
+        frames.name = original.name
+    return rows
+
+
+def _pairs(
+    sets: list[PreparedFrames], steps: Sequence[float], names: Sequence[str], scale: Scale
+) -> list[Pair]:
+    count = len(sets) // 2
+    names = names or (["theta"] if count == 1 else [f"theta{i + 1}" for i in range(count)])
+    if len(steps) not in {1, count} or len(names) != count:
+        raise InputError(
+            f"There are {count} pairs of --minus and --plus, {len(steps)} of --step and "
+            f"{len(names)} of --parameter. Give one step for all or for each, and a name for each."
+        )
+    for step in steps:
+        require_range("--step", step, 0, exclusive=True)
+    lengths = np.broadcast_to(steps, count) * scale.per_pixel
+    return [
+        Pair(*pair)
+        for pair in zip(names, lengths.tolist(), sets[:count], sets[count:], strict=True)
+    ]
+
+
+def estimate_bound(
+    frames: Source = None,
+    *,
+    minus: Source = None,
+    plus: Source = None,
+    step: float | Sequence[float] | None = None,
+    labels: Any = None,
+    parameter: str | Sequence[str] | None = None,
+    at: float | Sequence[float] | None = None,
+    method: str = "score",
+    whole_scene: bool = False,
+    learn: bool = True,
+    pixel_size: float | None = None,
+    magnification: float = 1.0,
+    unit: str | None = None,
+    ica_basis: str = "auto",
+    ica_bins: int = 20,
+    ica_step: float | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    seed: int = 0,
+    device: str = "auto",
+    **options: Unpack[FrameOptions],
+) -> BoundResult:
+    """Estimate the Fisher information of one frame, and the Cramér–Rao bound that it sets.
+
+    Args:
+        frames: Alone, frames of a target at rest: the bound is on its x and y. With `minus` and
+            `plus`, optional samples at θ. With `labels`, frames at known values of θ.
+        minus: Frames, or a (sample, feature) array, at θ − `step`. A list holds one for each
+            parameter.
+        plus: The same at θ + `step`.
+        step: One for all parameters, or one for each.
+        labels: A CSV file or a DataFrame, with a row for each frame.
+        parameter: The columns of `labels`, or names for the pairs of `minus` and `plus`.
+        at: The values of the labels at which the bound is wanted. By default, their medians.
+        method: "score", "ica" for the published estimator, or "both".
+        whole_scene: State that everything in the frames moves with the target.
+        learn: Add learned features to the fixed ones. Without, it is faster and may find less.
+        pixel_size: The camera's pixel pitch in µm. Lengths, steps and labels are then taken to be
+            unbinned pixels, and the result is in µm at the target.
+        magnification: From the target to the camera.
+        unit: The name of the unit of steps or labels that are not pixels. Nothing is converted.
+        ica_basis: "auto", "pca" or "ica".
+        ica_bins: The bins of each histogram.
+        ica_step: Overrides the automatic step, in the result's unit.
+        out: A folder for result.json, report.html and the figures.
+        options: How to read and prepare the frames: see `FrameOptions`.
+    """
+    require_choice("--method", method, ("score", "ica", "both"))
+    scale, ica = Scale(pixel_size, magnification), IcaSettings(ica_basis, ica_bins, ica_step)
+    lows, highs, names = _listed(minus), _listed(plus), _listed(parameter)
+    steps = np.ravel(_listed(step)).tolist()
+    is_stepped, is_labelled = bool(lows or highs or steps), labels is not None
+    at_rest = not (is_stepped or is_labelled)
+    mistakes = {
+        "Give FRAMES, or --minus, --plus and --step.": frames is None and not is_stepped,
+        "Give --labels, or --minus and --plus, but not both.": is_stepped and is_labelled,
+        "Give --minus and --plus in pairs, with --step.": is_stepped
+        and not (len(lows) == len(highs) > 0 and steps),
+        "--labels needs --parameter, once for each column to bound.": is_labelled and not names,
+        "--parameter names a column twice.": is_labelled and len(set(names)) < len(names),
+        "--at needs --labels.": at is not None and not is_labelled,
+        "--parameter and --unit need --labels, or --minus and --plus.": at_rest and (names or unit),
+        "--whole-scene is for FRAMES alone: measured slopes need none.": whole_scene
+        and not at_rest,
+        "Give --unit or --pixel-size, but not both.": unit and pixel_size is not None,
+        "The ica method takes no --labels. Use --method score.": is_labelled and method != "score",
+    }
+    if mistake := next((message for message, made in mistakes.items() if made), None):
+        raise InputError(mistake)
+    sources = [*([] if frames is None else [frames]), *lows, *highs]
+    inputs = [labels, *(path for source in sources for path in input_paths(source, options))]
+    check_output(out, overwrite, inputs, folder=True)
+
+    where = resolve_device(device)
+    settings: dict[str, Any] = {
+        "method": method,
+        "learn": learn,
+        "device": str(where),
+        **vars(scale),
+    }
+    described = (
+        str(scale)
+        if pixel_size or at_rest
+        else f"the unit of the {'labels' if is_labelled else 'steps'}"
+    )
+    unit = unit or scale.unit
+    results = []
+    if is_labelled:
+        from scatterscope.frames.tables import read_labels
+
+        sets = (
+            _load_sets(sources, options)
+            if "sequence" not in options
+            else [load_frames(frames, default_stream="moving", **options)]
+        )
+        values = read_labels(labels, names, sets[0]) * scale.per_pixel
+        point = None if at is None else np.ravel(at) * scale.per_pixel
+        samples, point = labelled(sets[0], values, names, point)
+        settings["at"] = point
+        results.append(
+            bound_measured(samples, unit, described, learn=learn, seed=seed, device=where)
+        )
+    elif is_stepped:
+        sets = _load_sets(sources, options)
+        centre = None if frames is None else sets[0]
+        pairs = _pairs(sets[-2 * len(lows) :], steps, names, scale)
+        settings["steps"] = [
+            {"parameter": p.name, "step": p.step, "minus": p.minus.name, "plus": p.plus.name}
+            for p in pairs
+        ]
+        if method != "ica":
+            results.append(
+                bound_measured(
+                    stepped(pairs, centre), unit, described, learn=learn, seed=seed, device=where
+                )
+            )
+        if method != "score":
+            from scatterscope.bound.ica.estimate import ica_stepped
+
+            results.append(ica_stepped(pairs, centre, unit, described, ica, where))
+    else:
+        sets = [load_frames(frames, **options)]
+        scene, settings["whole_scene"] = examine(sets[0], whole_scene), whole_scene
+        if method != "ica":
+            results.append(bound_at_rest(scene, scale, learn=learn, seed=seed, device=where))
+        if method != "score":
+            from scatterscope.bound.ica.estimate import ica_at_rest
+
+            results.append(ica_at_rest(scene, scale, ica, where))
+
+    findings = [finding for source in [*results, *sets] for finding in source.findings]
+    result = dataclasses.replace(
+        results[0],
+        comparison=results[1] if method == "both" else None,
+        findings=tuple(dict.fromkeys(findings)),
+        preparation=sets[0].describe(),
+        settings={**settings, **results[0].settings},
+        seed=seed,
+    )
+    if out is not None:
+        from scatterscope.report.bound import write
+
+        with atomic_folder(out, overwrite) as folder:
+            write(folder, result)
+    return result

@@ -1,0 +1,45 @@
+"""Slow drift of a target at rest. It would pass for noise, and hide information."""
+
+import numpy as np
+from scipy import ndimage, signal
+
+from scatterscope.bound.target import Target
+
+
+def drift_path(means: np.ndarray, target: Target | None) -> np.ndarray | None:
+    """The target's (block, [row, column]) offsets in whole pixels, if it travels two or more."""
+    # A target that travels far is a streak in the mean, and may not have been recognised.
+    window = (slice(None),) * 2 if target is None else target.window(1)
+    maps = means[:, *window].astype(np.float32)
+    scale = max(1.0, min(maps.shape[1:]) / 64)
+    fine, broad = (ndimage.gaussian_filter(maps, s * scale, axes=(1, 2)) for s in (1.5, 4))
+    maps = fine - broad
+    reference = maps[len(maps) // 2]
+    matches = signal.fftconvolve(maps, reference[None, ::-1, ::-1], axes=(1, 2))
+    peaks = matches.reshape(len(maps), -1)
+    likeness = peaks.max(axis=1) / np.sqrt(
+        (maps**2).sum(axis=(1, 2)) * (reference**2).sum() + 1e-300
+    )
+    path = np.column_stack(np.unravel_index(peaks.argmax(axis=1), matches.shape[1:]))
+    # Following a target that single blocks hardly show would line up their noise.
+    if likeness.min() < 0.7 or np.ptp(path, axis=0).max() < 2:
+        return None
+    return path
+
+
+def fast_scatter(features: np.ndarray, segment: int) -> np.ndarray:
+    """Rows R such that RᵀR/n is the covariance of n frames' `features`, without their drift.
+
+    The covariance is that within segments plus that of the segments' means. The latter comes from
+    second differences, which noise faster than a segment fills in full, and drift hardly at all.
+    """
+    count = len(features) // segment
+    edges = np.linspace(0, len(features), count + 1).astype(int)
+    lengths = np.diff(edges)
+    means = np.add.reduceat(features, edges[:-1]) / lengths[:, None].astype(features.dtype)
+    # The trend through the neighbouring means takes out steady drift within a segment.
+    ramp = np.concatenate([np.arange(length) / length - 0.5 + 0.5 / length for length in lengths])
+    within = features - np.repeat(means, lengths, axis=0)
+    within -= np.repeat(np.gradient(means, axis=0), lengths, axis=0) * ramp[:, None]
+    between = np.diff(means, 2, axis=0) * float(np.sqrt(len(features) / (6 * (count - 2))))
+    return np.concatenate([within, between])

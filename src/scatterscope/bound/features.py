@@ -1,0 +1,204 @@
+"""Features of a standardised sample u: local maps φ(u), projected on spatial patterns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import numpy as np
+import torch
+from scipy import fft
+
+ArrayT = TypeVar("ArrayT", np.ndarray, torch.Tensor)
+
+
+class Maps(Protocol):
+    """Local functions of u, which commute with shifts. They lack a rim of `margin` pixels."""
+
+    margin: int
+
+    def __call__(self, u: torch.Tensor) -> torch.Tensor:
+        """(sample, row, column) to (sample, channel, row, column)."""
+
+    def respond(self, u: torch.Tensor, motion: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The maps, and the mean rate at which they change as u changes by a + b u.
+
+        `motion` is (parameter, [a, b], row, column), and the rate (parameter, channel, ...).
+        """
+
+
+class Pointwise:
+    """u and u², which span the usual scores, and u b and b = 1/(1 + u²/2), for heavy tails."""
+
+    margin = 0
+    #: Each channel's share of the spatial modes.
+    shares = (1.0, 0.6, 0.25, 0.25)
+    #: Channels can be collinear, as in binary frames. A ridge keeps errors in their slopes small.
+    ridges = (1e-6, 1e-3, 3e-2, 3e-2)
+
+    def __call__(self, u: torch.Tensor) -> torch.Tensor:
+        maps = u.new_empty((4, *u.shape))
+        maps[0] = u
+        torch.mul(u, u, out=maps[1])
+        torch.mul(maps[1], 0.5, out=maps[3]).add_(1).reciprocal_()
+        torch.mul(u, maps[3], out=maps[2])
+        return maps.transpose(0, 1)
+
+    def respond(self, u: torch.Tensor, motion: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        maps = self(u)
+        linear, square, odd, even = (maps[:, channel].mean(0) for channel in range(4))
+        odd_even, even_even = ((maps[:, channel] * maps[:, 3]).mean(0) for channel in (2, 3))
+        by_shift = [torch.ones_like(linear), 2 * linear, 2 * even_even - even, -odd_even]
+        by_scale = [linear, 2 * square, 2 * odd_even - odd, 2 * (even_even - even)]
+        return maps, motion[:, :1] * torch.stack(by_shift) + motion[:, 1:] * torch.stack(by_scale)
+
+
+class Patterns(Protocol):
+    """Linear functionals of (sample, channel, row, column) maps, the most useful first."""
+
+    @property
+    def ridge(self) -> np.ndarray:
+        """The share by which each feature's variance is raised."""
+
+    def __call__(self, maps: torch.Tensor) -> torch.Tensor:
+        """(sample, feature)."""
+
+
+def trim(maps: ArrayT, margin: int) -> ArrayT:
+    """(..., row, column) maps without a rim of `margin` pixels."""
+    return maps[..., margin : maps.shape[-2] - margin, margin : maps.shape[-1] - margin]
+
+
+@dataclass(frozen=True, eq=False)
+class Modes:
+    """Features ⟨mode, φ_channel⟩. A mode is a column of `rows` times a column of `columns`.
+
+    `index` is (feature, [channel, row mode, column mode]).
+    """
+
+    rows: np.ndarray
+    columns: np.ndarray
+    index: np.ndarray
+    ridge: np.ndarray
+
+    def __call__(self, maps: torch.Tensor) -> torch.Tensor:
+        if maps.stride(1) == 1:
+            maps = maps.transpose(0, 1).contiguous().transpose(0, 1)
+        features = maps.new_empty((len(maps), len(self.index)))
+        for channel in np.unique(self.index[:, 0]):
+            chosen = np.flatnonzero(self.index[:, 0] == channel)
+            _, row, column = self.index[chosen].T
+            rows = maps.new_tensor(self.rows[:, : row.max() + 1])
+            columns = maps.new_tensor(self.columns[:, : column.max() + 1])
+            table = ((maps[:, channel] @ columns).mT @ rows).flatten(1)
+            features[:, chosen] = table[:, column * rows.shape[1] + row]
+        return features
+
+    def first(self, size: int) -> "Modes":
+        return Modes(self.rows, self.columns, self.index[:size], self.ridge[:size])
+
+    def expand(self, weights: torch.Tensor, channels: int) -> torch.Tensor:
+        """(feature, parameter) weights as (parameter, channel, row, column) maps."""
+        table = weights.new_zeros(
+            (weights.shape[1], channels, self.rows.shape[1], self.columns.shape[1])
+        )
+        channel, row, column = self.index.T
+        table[:, channel, row, column] = weights.T
+        return weights.new_tensor(self.rows) @ table @ weights.new_tensor(self.columns).T
+
+
+def _interleave(
+    rows: np.ndarray,
+    columns: np.ndarray,
+    order: np.ndarray,
+    most: int,
+    shares: Sequence[float],
+    ridges: Sequence[float],
+) -> Modes:
+    """Deal the (row mode, column mode) pairs in `order` to the channels, by their shares."""
+    rank = np.arange(1, len(order) + 1) / np.array(shares)[:, None]
+    channel, place = np.unravel_index(np.argsort(rank, axis=None, kind="stable")[:most], rank.shape)
+    index = np.column_stack([channel, order[place]])
+    rows, columns = rows[:, : index[:, 1].max() + 1], columns[:, : index[:, 2].max() + 1]
+    return Modes(rows, columns, index, np.array(ridges)[channel])
+
+
+def _axis_modes(
+    profile: np.ndarray | None, size: int, width: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Squared wavenumbers and modes of −d²/dx² + (x − x₀)²/s⁴, with x₀ and s those of `profile`."""
+    cosines = fft.idct(np.eye(size), axis=0, norm="ortho")
+    energies = (np.pi * np.arange(size) / size) ** 2
+    if profile is None or not profile.any():
+        return energies, cosines
+    offset = np.arange(size) - np.average(np.arange(size), weights=profile)
+    variance = max(2.0, width**2 * np.average(offset**2, weights=profile))
+    return np.linalg.eigh(cosines * energies @ cosines.T + np.diag((offset / variance) ** 2))
+
+
+def smooth_modes(
+    shape: tuple[int, ...],
+    most: int,
+    shares: Sequence[float],
+    ridges: Sequence[float],
+    focus: np.ndarray | None = None,
+    width: float = 0.9,
+    highest: float = np.inf,
+) -> Modes:
+    """The `most` smoothest modes, up to the wavenumber `highest` in radians per pixel.
+
+    They are cosines or, about the weights in the map `focus`, Hermite–Gauss functions, of which a
+    few span the slope of a spot. `width` scales these. Either kind fills the window in the end.
+    """
+    (along_rows, rows), (along_columns, columns) = (
+        _axis_modes(None if focus is None else focus.sum(axis=1 - axis), size, width)
+        for axis, size in enumerate(shape)
+    )
+    energy = along_rows[:most, None] + along_columns[:most]
+    count = np.clip((energy <= highest**2).sum(), 1, most)
+    order = np.unravel_index(np.argsort(energy, axis=None, kind="stable")[:count], energy.shape)
+    return _interleave(rows, columns, np.column_stack(order), most, shares, ridges)
+
+
+def principal_axes(
+    u: np.ndarray, most: int, shares: Sequence[float], ridges: Sequence[float]
+) -> Modes:
+    """Modes for (sample, component) data without image structure: its principal axes."""
+    axes = np.linalg.svd(u - u.mean(axis=0), full_matrices=False)[2][:most].T
+    pairs = np.column_stack([np.zeros(axes.shape[1], int), np.arange(axes.shape[1])])
+    return _interleave(np.ones((1, 1)), axes, pairs, most, shares, ridges)
+
+
+def project(maps: torch.Tensor, templates: torch.Tensor) -> torch.Tensor:
+    """⟨template, maps⟩ as (sample, template). Both are (..., channel, row, column)."""
+    # Flattening in the order in which the maps lie in memory spares a copy of them.
+    order = (0, 2, 3, 1) if maps.stride(1) == 1 else (0, 1, 2, 3)
+    return maps.permute(order).flatten(1) @ templates.permute(order).flatten(1).T
+
+
+@dataclass(frozen=True, eq=False)
+class Templates:
+    """Features ⟨template, φ⟩ for given (feature, channel, row, column) templates."""
+
+    templates: torch.Tensor
+
+    @property
+    def ridge(self) -> np.ndarray:
+        return np.full(len(self.templates), 1e-4)
+
+    def __call__(self, maps: torch.Tensor) -> torch.Tensor:
+        return project(maps[:, : self.templates.shape[1]], self.templates)
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """`maps` under each of `patterns`, side by side."""
+
+    maps: Maps
+    patterns: Sequence[Patterns]
+
+    @property
+    def ridge(self) -> np.ndarray:
+        return np.concatenate([pattern.ridge for pattern in self.patterns])
+
+    def project(self, maps: torch.Tensor) -> torch.Tensor:
+        return torch.cat([pattern(maps) for pattern in self.patterns], dim=1)

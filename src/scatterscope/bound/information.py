@@ -1,0 +1,182 @@
+"""Fisher information from the slope g and the covariance Σ of features: J ≥ gᵀ Σ⁻¹ g.
+
+The plain estimate of gᵀΣ⁻¹g is too high twice over, and each excess is measured on held-out blocks
+of frames. For each block, weights w = Σ⁻¹g are fitted on the other blocks, and give
+
+    fitted   Q = wᵀ g            on the frames that chose w
+    slope    S = wᵀ g_block      free of the noise in g
+    variance V = wᵀ Σ_block w
+
+Noise in Σ inflates Q and S by a factor 1 + ε, and V by (1 + ε)³. So J = S √(Q/V), while the
+estimator with weights w attains S²/V.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """What each block of frames says about the features.
+
+    `slopes` is (block, set, feature, parameter). Set 0 is the slope. Any further sets are decoys:
+    slopes of static structure away from the target, which tell how much of it lies under the
+    target. `scatters` is (block, feature, feature), summed over `counts` degrees of freedom.
+    `ridge` is the share that each feature's variance is raised by.
+    """
+
+    slopes: np.ndarray
+    scatters: np.ndarray
+    counts: np.ndarray
+    ridge: np.ndarray
+
+    def select(self, blocks: slice, features: np.ndarray) -> "Moments":
+        scatters = self.scatters[blocks][:, features[:, None], features]
+        slopes = self.slopes[blocks][:, :, features]
+        return Moments(slopes, scatters, self.counts[blocks], self.ridge[features])
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The information in the first `size` features.
+
+    `influences` is (block, parameter, parameter): their mean has the sampling error of `fisher`.
+    `static` is the information of static structure that `fisher` has been cleared of, and
+    `static_errors` are draws of the error that such structure leaves. `shrinkage` is √(Q/V).
+    """
+
+    size: int
+    fisher: np.ndarray
+    attained: np.ndarray
+    influences: np.ndarray
+    static: np.ndarray
+    static_errors: np.ndarray
+    shrinkage: float
+    weights: np.ndarray
+
+    def error(self, directions: np.ndarray | None = None) -> np.ndarray:
+        """The standard error of dᵀ J d for each column d, by default of the diagonal of J."""
+        d = np.eye(len(self.fisher)) if directions is None else directions
+        sampling, static = (
+            np.einsum("ia,kij,ja->ka", d, draws, d)
+            for draws in (self.influences, self.static_errors)
+        )
+        variance = sampling.var(axis=0, ddof=1) / len(sampling)
+        return np.sqrt(variance + (static**2).sum(axis=0) / max(1, len(static)))
+
+    def less(self, base: "Fit") -> "Fit":
+        """What this adds to `base`, a fit of fewer features on the same frames."""
+        fisher, influences = self.fisher - base.fisher, self.influences - base.influences
+        return dataclasses.replace(self, fisher=fisher, influences=influences)
+
+    def assured(self, weights: np.ndarray, errors: float) -> float:
+        """A weighted sum of J's diagonal, less so many of its sampling errors."""
+        draws = np.einsum("kii,i->k", self.influences, weights)
+        return float(
+            np.diag(self.fisher) @ weights - errors * draws.std(ddof=1) / np.sqrt(len(draws))
+        )
+
+
+def _symmetric(matrices: np.ndarray) -> np.ndarray:
+    return (matrices + matrices.swapaxes(-1, -2)) / 2
+
+
+def cross_fit(moments: Moments, sizes: Sequence[int]) -> list[Fit]:
+    """Fit the first so many features, for each of `sizes`. One Cholesky factor serves them all."""
+    blocks, sets, features, parameters = moments.slopes.shape
+    total_scatter, total_slope = moments.scatters.sum(axis=0), moments.slopes.sum(axis=0)
+    variances = np.diag(total_scatter) / moments.counts.sum()
+    ridge = np.diag(np.where(variances > 0, variances * moments.ridge, np.inf).clip(max=1e30))
+    kept = (np.arange(features) < np.array(sizes)[:, None]).astype(float)
+    folds = []
+    for slope, scatter, count in zip(moments.slopes, moments.scatters, moments.counts, strict=True):
+        feature_covariance = (total_scatter - scatter) / (moments.counts.sum() - count) + ridge
+        factor = linalg.cholesky(feature_covariance, lower=True, check_finite=False)
+        both = np.stack([(total_slope - slope) / (blocks - 1), slope])
+        columns = np.moveaxis(both, 2, 0).reshape(features, -1)
+        whitened = linalg.solve_triangular(factor, columns, lower=True, check_finite=False)
+        fitted, held_out = np.moveaxis(whitened.reshape(features, 2, sets, parameters), 1, 0)
+        truncated = (kept.T[:, :, None] * fitted[:, None, 0]).reshape(features, -1)
+        weights = linalg.solve_triangular(factor, truncated, lower=True, trans="T")
+        spread = (scatter + count * ridge) @ weights
+        shape = (features, len(sizes), parameters)
+        products = [
+            np.einsum("zf,fsi,fsj->zsij", kept, first, second, optimize=True)
+            for first, second in [
+                (fitted[:, :1], fitted[:, :1]),
+                (fitted, held_out),
+                (np.broadcast_to(fitted[:, :1], held_out.shape), held_out),
+            ]
+        ]
+        variance = np.einsum("fzi,fzj->zij", weights.reshape(shape), spread.reshape(shape))
+        folds.append((*products, variance, weights.reshape(shape).swapaxes(0, 1)))
+    stacks = [np.stack(parts, axis=1) for parts in zip(*folds, strict=True)]
+    return [
+        _combine(size, moments.counts, *(stack[index] for stack in stacks))
+        for index, size in enumerate(sizes)
+    ]
+
+
+def _combine(
+    size: int,
+    counts: np.ndarray,
+    fitted: np.ndarray,
+    slopes: np.ndarray,
+    overlaps: np.ndarray,
+    scatters: np.ndarray,
+    weights: np.ndarray,
+) -> Fit:
+    """Join the blocks' Q, S and V, each as (block, [set,] parameter, parameter)."""
+    variance = scatters.sum(axis=0) / counts.sum()
+    tiny = np.finfo(float).tiny
+    shrinkage = np.sqrt(np.diag(fitted[:, 0].mean(axis=0)) / (np.diag(variance) + tiny))
+    factor = np.sqrt(np.outer(shrinkage, shrinkage))
+    slope, decoys = _symmetric(slopes[:, 0]), _symmetric(slopes[:, 1:])
+    static, static_errors = np.zeros_like(variance), np.zeros((0, *variance.shape))
+    if decoys.size:
+        strength = np.trace(decoys.mean(axis=1), axis1=1, axis2=2)
+        if strength.mean() > 3 * strength.std(ddof=1) / np.sqrt(len(strength)):
+            static = decoys.mean(axis=(0, 1))
+            by_decoy = 2 * _symmetric(overlaps[:, 1:]).mean(axis=0) + decoys.mean(axis=0) - static
+            static_errors = factor * by_decoy
+    net_slope = slope.mean(axis=0) - static
+    scale = 1 / np.sqrt(np.diag(variance) + tiny)
+    precision = scale * np.linalg.pinv(scale * variance * scale[:, None]) * scale[:, None]
+    excess = (scatters - counts[:, None, None] * variance) / counts.mean()
+    return Fit(
+        size=size,
+        fisher=factor * net_slope,
+        attained=net_slope @ precision @ net_slope,
+        influences=2 * factor * slope - factor**3 * excess,
+        static=factor * static,
+        static_errors=static_errors,
+        shrinkage=float(shrinkage.min()),
+        weights=weights.mean(axis=0) * shrinkage,
+    )
+
+
+def best_fit(fits: Sequence[Fit]) -> Fit:
+    """The fewest features to which no further ones add significantly.
+
+    It carries the most that any of the fits attained.
+    """
+    # Beyond this, features are too many for the frames, and the correction is too rough.
+    sound = [fit for fit in fits if fit.shrinkage > 0.7] or [fits[0]]
+    weights = 1 / yardstick(sound) / len(sound[0].fisher)
+    chosen = next(
+        fit
+        for index, fit in enumerate(sound)
+        if all(richer.less(fit).assured(weights, 1.5) < 0.001 for richer in sound[index + 1 :])
+    )
+    attained = max((fit.attained for fit in sound), key=lambda matrix: np.diag(matrix) @ weights)
+    return dataclasses.replace(chosen, attained=attained)
+
+
+def yardstick(fits: Sequence[Fit]) -> np.ndarray:
+    """A positive size of each parameter's information, so that parameters can be added up."""
+    sizes = [np.abs(np.diag(fit.fisher)) + 3 * fit.error() for fit in fits]
+    return np.max(sizes, axis=0) + 1e-300

@@ -1,0 +1,130 @@
+"""Samples whose parameter values are known: sets taken at steps, or frames with labels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from scatterscope.bound.view import CHUNK_PIXELS
+from scatterscope.core.errors import InputError
+from scatterscope.frames.prepared import PreparedFrames
+
+#: Frames with a shorter side than this are read as vectors.
+SMALLEST_IMAGE = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """`sets`, one after another. `offsets` is (sample, parameter): θ less its value of interest."""
+
+    sets: Sequence[PreparedFrames]
+    offsets: np.ndarray
+    names: Sequence[str]
+
+    def __post_init__(self) -> None:
+        first = self.sets[0]
+        for other in self.sets:
+            if other.shape[1:] != first.shape[1:]:
+                raise InputError(
+                    "{}: its samples are {}×{}, but those of {} are {}×{}. Give sets of one "
+                    "size.".format(other.name, *other.shape[1:], first.name, *first.shape[1:])
+                )
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    @property
+    def name(self) -> str:
+        return self.sets[0].name
+
+    @property
+    def image(self) -> bool:
+        return min(self.sets[0].shape[1:]) >= SMALLEST_IMAGE
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        _, rows, columns = self.sets[0].shape
+        return (rows, columns) if self.image else (1, rows * columns)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return np.cumsum([0, *map(len, self.sets)])
+
+    def chunks(self, index: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The samples of a sorted `index`, a few at a time, each time with their own index."""
+        size = max(1, CHUNK_PIXELS // (self.shape[0] * self.shape[1]))
+        for piece in np.array_split(index, -(-len(index) // size)) if len(index) else []:
+            owners = np.searchsorted(self.starts, piece, side="right") - 1
+            breaks = np.flatnonzero((np.diff(piece) > 32) | (np.diff(owners) > 0)) + 1
+            parts = []
+            for span, owner in zip(np.split(piece, breaks), owners[[0, *breaks]], strict=True):
+                local = span - self.starts[owner]
+                frames = self.sets[owner].read(local[0], local[-1] + 1)
+                parts.append(frames if len(frames) == len(local) else frames[local - local[0]])
+            yield piece, np.concatenate(parts).reshape(-1, *self.shape)
+
+    def read(self, index: np.ndarray) -> np.ndarray:
+        return np.concatenate([frames for _, frames in self.chunks(index)])
+
+    def places(self, blocks: int, correlation_time: float) -> tuple[np.ndarray, np.ndarray]:
+        """Each sample's block, and how far it lies through its run of time, from 0 to 1.
+
+        Runs are dealt to the blocks in turn, so that each block sees every value of the parameters.
+        Sets of one length are dealt alike, which keeps samples that share their noise together.
+        """
+        turns = []
+        for count in map(len, self.sets):
+            rounds = int(np.clip(count // (blocks * max(10 * correlation_time, 25)), 1, 50))
+            turns.append(np.arange(count) * (rounds * blocks) / count)
+        run, progress = np.divmod(np.concatenate(turns), 1)
+        return run.astype(int) % blocks, progress
+
+
+def thinned(index: np.ndarray, most: int) -> np.ndarray:
+    """About `most` of `index`, in short runs spread over all of it."""
+    share = most / len(index)
+    return index if share >= 1 else index[np.arange(len(index)) * (100 / len(index)) % 1 < share]
+
+
+class Pair(NamedTuple):
+    """Samples taken with the parameter `name` lowered, and raised, by `step`."""
+
+    name: str
+    step: float
+    minus: PreparedFrames
+    plus: PreparedFrames
+
+
+def stepped(pairs: Sequence[Pair], centre: PreparedFrames | None) -> Samples:
+    """Pairs that share a name are one parameter at several steps."""
+    names = list(dict.fromkeys(pair.name for pair in pairs))
+    sets = [] if centre is None else [(centre, np.zeros(len(names)))]
+    for pair in pairs:
+        offset = pair.step * np.eye(len(names))[names.index(pair.name)]
+        sets += [(pair.minus, -offset), (pair.plus, offset)]
+    offsets = np.concatenate([np.tile(offset, (len(frames), 1)) for frames, offset in sets])
+    return Samples([frames for frames, _ in sets], offsets, names)
+
+
+def labelled(
+    frames: PreparedFrames, labels: np.ndarray, names: Sequence[str], at: np.ndarray | None
+) -> tuple[Samples, np.ndarray]:
+    """The samples about the point `at`, by default the labels' median, and that point."""
+    point = np.median(labels, axis=0) if at is None else at
+    if point.shape != (len(names),):
+        raise InputError(
+            f"--at needs one value for each of {', '.join(names)}, but has {point.size}."
+        )
+    for name, value, low, high in zip(names, point, labels.min(0), labels.max(0), strict=True):
+        if low == high:
+            raise InputError(
+                f"The label {name} is {low:g} in every frame, so it gives no slope. Vary it, or "
+                "leave out --labels for a target at rest."
+            )
+        if not low <= value <= high:
+            raise InputError(
+                f"--at puts {name} at {value:g}, outside its labels, {low:g} to {high:g}."
+            )
+    return Samples([frames], labels - point, names), point

@@ -1,0 +1,199 @@
+"""What frames at rest show: the target, its background, its drift, and whether it can be shifted."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from scatterscope.bound.drift import drift_path
+from scatterscope.bound.hot_pixels import find_hot_pixels, repair
+from scatterscope.bound.survey import Survey, survey
+from scatterscope.bound.target import NoTarget, Target, find_target
+from scatterscope.bound.transforms import Transform, choose_transform
+from scatterscope.bound.trust import MOST_STATIC, SHARPEST, Doubts, assess
+from scatterscope.bound.view import View
+from scatterscope.core.errors import InputError
+from scatterscope.core.findings import Finding
+from scatterscope.frames.prepared import PreparedFrames, bin_frames
+
+FEWEST_FRAMES = 100
+SMALLEST_SIDE = 10
+
+_BACKGROUND = "record frames without the target and give them as --background"
+_WHOLE = "If everything in the frames moves together, add --whole-scene."
+NO_BOUND = {
+    "no_target": (
+        "Nothing stands out from the noise in the maps of mean, variance and local correlation, "
+        "so there is no bound. Check that the target is in view, or record more frames."
+    ),
+    "static_background": (
+        "The frames show structure that fills the field, like vignetting, a gain pattern or static "
+        "speckle, and no target that stands well above it. Shifting it would give a false bound, so "
+        f"there is none. If a target is there, {_BACKGROUND}. {_WHOLE}"
+    ),
+    "several_targets": (
+        "The frames show separate structures at {} and {}, and one may be static, so there is no "
+        f"bound. Keep the target alone with --region, or {_BACKGROUND}. {_WHOLE}"
+    ),
+    "target_at_edge": (
+        "The only structure lies at the frame's edge, at {}, where a target cannot be told from "
+        "vignetting, so there is no bound. Move the target or the --region."
+    ),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """A view of frames and its survey."""
+
+    view: View
+    survey: Survey
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """`background` is None unless it is lit like the frames and has frames enough for its own maps.
+
+    `target` is None if there is no bound to give, and then `findings` say why.
+    """
+
+    frames: Stream
+    background: Stream | None
+    transform: Transform
+    hot: np.ndarray
+    target: Target | None = None
+    doubts: Doubts = dataclasses.field(default_factory=Doubts)
+    findings: tuple[Finding, ...] = ()
+
+
+def _pilot(view: View) -> np.ndarray:
+    return view.sample(int(np.clip(2e7 // (view.shape[0] * view.shape[1]), 40, 1000)))
+
+
+def _views(frames: PreparedFrames, stride: int) -> list[View]:
+    """The frames and, if its own maps are of use, their background."""
+    view, residuals = View.whole(frames, stride), frames.background_residuals
+    if frames.background is None or residuals is None or len(residuals) < FEWEST_FRAMES:
+        return [view]
+    lit, plain = _pilot(View.whole(frames)), _pilot(View.whole(frames.background))
+    if np.quantile(lit.std(axis=0) - 1.5 * plain.std(axis=0), 0.1) > 0:
+        return [view]  # Dark frames: their mean is all that they have in common with the frames.
+    # An offset pattern moves each pixel's lowest values with it, and a pattern of light does not.
+    # Putting the latter back keeps one origin for the root in all pixels.
+    mean, low = plain.mean(axis=0).ravel(), np.quantile(plain, 0.02, axis=0).ravel()
+    offset_share = np.cov(mean, low)[0, 1] / max(mean.var(ddof=1), 1e-300)
+    pattern = frames.background.unbinned_mean
+    level = np.float32(1 - np.clip(offset_share, 0, 1)) * (
+        pattern if stride > 1 else bin_frames(pattern, frames.bin)
+    )
+    return [dataclasses.replace(View.whole(f, stride), level=level) for f in (frames, residuals)]
+
+
+def _inspect(views: list[View], transform: Transform, whole_scene: bool) -> Scene:
+    """Survey the views, and find the target in them."""
+    names = ("Surveying the frames", "Surveying the background")
+    frames, *others = (
+        Stream(v, survey(v, transform, n)) for v, n in zip(views, names, strict=False)
+    )
+    view, deviation = frames.view, frames.survey.deviation
+    if not frames.survey.live.any():
+        raise InputError(
+            f"{view.frames.name}: the frames are constant, so they show no noise to take a bound "
+            "from. Give the single frames of a recording, not copies of one."
+        )
+    plain = others[0].survey.maps() if others else None
+    maps = frames.survey.maps() - (0 if plain is None else plain)
+    hot = find_hot_pixels(maps[:, :2]) & (view.stride == 1)
+    maps = repair(maps, hot)
+    scene = Scene(frames, others[0] if others else None, transform, hot)
+    everywhere = np.ones(view.shape, bool)
+    live = ndimage.binary_erosion(frames.survey.live, border_value=1)
+    try:
+        target = Target(everywhere, ~everywhere)
+        if not whole_scene:
+            target = find_target(maps, deviation, view.stride, all_parts=bool(others))
+        doubts = assess(maps, plain, deviation, target, live, view.stride)
+        # A quartic baseline that matters much may as well be the foot of a wide target.
+        if doubts.static > MOST_STATIC or (
+            target.degree == 4 and doubts.baseline > MOST_STATIC and not others
+        ):
+            raise NoTarget("static_background")
+    except NoTarget as cause:
+        places = ("x = {:.0f}, y = {:.0f}".format(*view.position(*p)) for p in cause.places)
+        finding = Finding(cause.code, NO_BOUND[cause.code].format(*places))
+        return dataclasses.replace(scene, findings=(finding,))
+    findings = []
+    if doubts.at_rim > 0.01 and not whole_scene:
+        message = (
+            "The target reaches the edge of the frame. The bound holds for the part in view, and "
+            "changes as the target moves. Centre the target, or widen the --region."
+        )
+        findings.append(Finding("target_at_edge", message))
+    if doubts.baseline > 0.03 and not others:
+        message = (
+            f"A smooth baseline under the target changes its squared slope by {doubts.baseline:.0%}."
+            " It was taken for vignetting and left out. If it is the target's halo, the true "
+            f"bound is lower: {_BACKGROUND}."
+        )
+        findings.append(Finding("smooth_background", message))
+    if doubts.sharp > SHARPEST and whole_scene:
+        message = (
+            "The scene has detail too sharp to differentiate. Only its smoother part was counted, "
+            "so the true bound is lower. To count it all, move the scene and give --minus and --plus."
+        )
+        findings.append(Finding("too_sharp", message))
+    if count := np.count_nonzero(hot):
+        message = (
+            f"{count:,} hot or dead pixels stand out of the mean frame, "
+            f"{np.count_nonzero(hot & target.support):,} of them near the target. They were not "
+            "counted as moving structure. To remove them, give dark frames as --background."
+        )
+        findings.append(Finding("hot_pixels", message))
+    return dataclasses.replace(scene, target=target, doubts=doubts, findings=tuple(findings))
+
+
+def _follow(frames: PreparedFrames, stride: int, whole_scene: bool) -> Scene:
+    """Look at the frames, and again about the drifting target if it travels far."""
+    views = _views(frames, stride)
+    scene = _inspect(views, choose_transform(_pilot(views[0])), whole_scene)
+    means = scene.frames.survey.means
+    if scene.background is not None:
+        means = means - scene.background.survey.mean
+    path = drift_path(repair(means, scene.hot), scene.target)
+    if path is None or min(views[0].following(path).shape) < SMALLEST_SIDE * stride:
+        return scene
+    return _inspect([view.following(path) for view in views], scene.transform, whole_scene)
+
+
+def look(frames: PreparedFrames, whole_scene: bool = False) -> Scene:
+    """Find what moves with the target. If it is sharp against the bins, view all their phases."""
+    scene = _follow(frames, 1, whole_scene)
+    if frames.bin > 1 and (
+        scene.doubts.sharp > SHARPEST / 3 or (scene.target is None and scene.hot.any())
+    ):
+        return _follow(frames, frames.bin, whole_scene)
+    return scene
+
+
+def examine(frames: PreparedFrames, whole_scene: bool = False) -> Scene:
+    """As `look`, but refuse frames that cannot be shifted numerically."""
+    count, rows, columns = frames.shape
+    measure = "Measure the slope instead, with --minus, --plus and --step, or with --labels."
+    if count < FEWEST_FRAMES:
+        raise InputError(
+            f"{frames.name}: has {count} frames, too few for a bound. At least {FEWEST_FRAMES} are "
+            "needed, and 5,000 give about 5%."
+        )
+    if min(rows, columns) < SMALLEST_SIDE:
+        raise InputError(
+            f"{frames.name}: frames of {rows}×{columns} pixels are too small and undersampled for "
+            f"numerical shifts, which need {SMALLEST_SIDE}×{SMALLEST_SIDE}. {measure}"
+        )
+    scene = look(frames, whole_scene)
+    if scene.doubts.sharp > SHARPEST and not whole_scene:
+        raise InputError(
+            f"{frames.name}: the target is too sharp to differentiate: its image changes within "
+            f"about a pixel. Magnify it until its σ is 1.5 pixels or more. Or: {measure}"
+        )
+    return scene

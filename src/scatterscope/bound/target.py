@@ -1,0 +1,192 @@
+"""Finding the target: the localised structure in the maps of a survey.
+
+Shifting frames assumes that all that they show moves with the target. Vignetting, gain patterns and
+static speckle do not, and would pass for information. So a target must stand out from the noise,
+from the pattern around it, and from a smooth baseline under it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from scatterscope.bound.derivative import gradient
+from scatterscope.bound.view import Window
+
+#: How many times a target stands above the spread around it.
+CONTRAST = 7.0
+#: The largest shares of the field that a target's bright core, and its whole support, may cover.
+LARGEST_CORE, LARGEST_AREA = 0.4, 0.7
+
+
+class NoTarget(Exception):
+    """The frames show no single target. `places` are the (row, column) that the cause concerns."""
+
+    def __init__(self, code: str, *places: tuple[float, ...]) -> None:
+        self.code, self.places = code, places
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """`support` covers the target, and `clear` the pixels that show the background alone.
+
+    `degree` is that of the polynomial baseline, and `steepness` the target's squared slope above
+    its noise, which is None for a whole scene.
+    """
+
+    support: np.ndarray
+    clear: np.ndarray
+    degree: int = 0
+    steepness: np.ndarray | None = None
+
+    def window(self, stride: int) -> Window:
+        """The support with a rim, in which features can measure the noise that reaches it."""
+        spans = []
+        for axis, size in enumerate(self.support.shape):
+            first, last = np.flatnonzero(self.support.any(axis=1 - axis))[[0, -1]].tolist()
+            rim = max(3 * stride, (last - first) // 6)
+            start = max(0, first - rim) // stride * stride
+            spans.append(
+                slice(start, start + (min(size - 1, last + rim) - start) // stride * stride + 1)
+            )
+        return spans[0], spans[1]
+
+
+class Baseline:
+    """The polynomial surface through the `clear` pixels of a map."""
+
+    def __init__(self, clear: np.ndarray, degree: int) -> None:
+        self.rows, self.columns = (
+            np.polynomial.legendre.legvander(np.linspace(-1, 1, side), degree)
+            for side in clear.shape
+        )
+        self.terms = np.add.outer(range(degree + 1), range(degree + 1)) <= degree
+        # Some thousands of pixels fix a polynomial as well as millions do.
+        self.pixels = np.argwhere(clear)[:: max(1, clear.sum() // 20_000) | 1].T
+        design = self.rows[self.pixels[0], :, None] * self.columns[self.pixels[1], None, :]
+        self.solver = np.linalg.pinv(design[:, self.terms], rcond=1e-4)
+
+    def __call__(self, maps: np.ndarray) -> np.ndarray:
+        coefficients = np.zeros(maps.shape[:-2] + self.terms.shape)
+        coefficients[..., self.terms] = maps[..., self.pixels[0], self.pixels[1]] @ self.solver.T
+        return self.rows @ coefficients @ self.columns.T
+
+
+def _smooth(maps: np.ndarray, scale: float) -> np.ndarray:
+    return ndimage.gaussian_filter(maps, scale, mode="constant", axes=(-2, -1), truncate=3)
+
+
+def _spread(values: np.ndarray) -> np.ndarray:
+    """A robust deviation about zero along the last axis."""
+    return 1.48 * np.median(np.abs(values[..., :: max(1, values.shape[-1] // 20_000)]), axis=-1)
+
+
+class _Evidence:
+    """Maps of the survey less a baseline, in units of each pixel's own deviation."""
+
+    def __init__(self, maps: np.ndarray, deviation: np.ndarray) -> None:
+        self.mean = maps.mean(axis=0)
+        self.unit = np.stack(
+            [ndimage.gaussian_filter(deviation, 1), *np.ones((2, *deviation.shape))]
+        )
+        # Contrasts between the four groups have the noise of their mean, and no structure.
+        signs = np.array([[1, -1, 1, -1], [1, -1, -1, 1]]) / 4
+        self.noise = np.tensordot(signs, maps, 1)
+
+    def residual(self, clear: np.ndarray, degree: int, scale: float) -> np.ndarray:
+        return _smooth((self.mean - Baseline(clear, degree)(self.mean)) / self.unit, scale)
+
+    def noise_level(self, scale: float) -> np.ndarray:
+        noise = self.noise - self.noise.mean(axis=(2, 3), keepdims=True)
+        smooth = _smooth(noise / self.unit, scale).swapaxes(0, 1).reshape(len(self.mean), -1)
+        return _spread(smooth) + 1e-6
+
+    def degree(self, clear: np.ndarray, channel: int, peak: float) -> int:
+        """The lowest degree that a higher one does not change, beyond noise and a trifle."""
+        stack = np.concatenate([self.mean[None, channel], self.noise[:, channel]])
+        fits = {d: Baseline(clear, d)(stack) / self.unit[channel] for d in (0, 2, 4)}
+        for degree in (4, 2):
+            change = np.sqrt(((fits[degree] - fits[degree - 2])[:, clear] ** 2).mean(axis=1))
+            if change[0] > max(3 * change[1:].mean(), 0.002 * peak):
+                return degree
+        return 0
+
+
+def _joined(mask: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """The connected parts of `mask` that hold a seed, with their holes filled."""
+    return ndimage.binary_fill_holes(ndimage.binary_propagation(mask & seeds, mask=mask))
+
+
+def _seed(evidence: _Evidence, stride: int) -> tuple[int, float, np.ndarray]:
+    """The channel, the smoothing and the half-height area of what stands out most."""
+    everywhere = np.ones(evidence.mean.shape[1:], bool)
+    candidates = []
+    for octave in range(int(np.clip(np.log2(min(everywhere.shape) / stride / 8), 0, 4)) + 1):
+        scale = stride * 2.0**octave
+        sizes = np.abs(evidence.residual(everywhere, 4, scale))
+        for channel, (size, noise) in enumerate(
+            zip(sizes, evidence.noise_level(scale), strict=True)
+        ):
+            contrast = size.max() / max(noise, _spread(size.ravel()))
+            # The fit's own ripples cap the contrast, so what is far above the noise counts more.
+            candidates.append((contrast * min(size.max() / noise, 50) ** 0.5, channel, scale, size))
+    _, channel, scale, size = max(candidates, key=lambda candidate: candidate[0])
+    return channel, scale, _joined(size > size.max() / 2, size == size.max())
+
+
+def _surround(core: np.ndarray, steepness: np.ndarray, least: float) -> np.ndarray:
+    """`core`, widened ring by ring until the squared slope has died away or the field runs out."""
+    distance = np.ceil(ndimage.distance_transform_edt(~core)).astype(int)
+    areas = np.bincount(distance.ravel())
+    rings = np.bincount(distance.ravel(), steepness.ravel()) / areas.clip(min=1)
+    room = int((np.cumsum(areas) <= LARGEST_AREA * core.size).sum()) - 1
+    faint = max(1e-3 * steepness[core].max(), 2 * float(np.median(steepness[distance > room])))
+    reach = next((ring for ring in range(1, room) if rings[ring] < faint), room)
+    return distance <= min(room, reach + least)
+
+
+def find_target(
+    maps: np.ndarray, deviation: np.ndarray, stride: int = 1, *, all_parts: bool = False
+) -> Target:
+    """Find the target in the (group, channel, row, column) maps of a survey, or raise NoTarget.
+
+    `all_parts` says that the static background has been taken out, so all structure is the target's.
+    """
+    evidence = _Evidence(maps, deviation)
+    channel, scale, seed = _seed(evidence, stride)
+    noise = evidence.noise_level(scale)[channel]
+    distance = ndimage.distance_transform_edt(~seed)
+    clear = distance > min(2 * np.sqrt(seed.sum() / np.pi), np.quantile(distance, 0.6))
+    degree = 2
+    for _ in range(3):
+        size = np.abs(evidence.residual(clear, degree, scale)[channel])
+        peak, level = size[seed].max(), max(noise, _spread(size[clear]))
+        core = seed | (size > max(0.3 * peak, CONTRAST * level))
+        if core.mean() > LARGEST_CORE:
+            break
+        # The outline needs less smoothing than the detection did, if the target is far above noise.
+        fine = max(stride, scale * min(1, 50 * level / peak))
+        steepness = (gradient(evidence.residual(clear, degree, fine), 1) ** 2).sum(axis=(0, 1))
+        structure = _surround(core, steepness, fine + stride)
+        clear = ~structure
+        degree = evidence.degree(clear, channel, peak)
+
+    baseline = Baseline(clear, degree)(evidence.mean[channel])
+    bend, own_bend = (
+        np.abs(ndimage.laplace(ndimage.gaussian_filter(image, stride)))[seed].max()
+        for image in (baseline, evidence.mean[channel] - baseline)
+    )
+    if core.mean() > LARGEST_CORE or peak < CONTRAST * level or own_bend < 2 * bend:
+        flat = evidence.residual(np.ones_like(seed), 0, stride).reshape(len(maps[0]), -1)
+        patterned = (flat.std(axis=1) > 3 * evidence.noise_level(stride)).any()
+        raise NoTarget("static_background" if patterned else "no_target")
+    support = structure if all_parts else _joined(structure, seed)
+    centre = ndimage.center_of_mass(support * size**2)
+    if (rivals := core & ~support).any():
+        raise NoTarget(
+            "several_targets", centre, np.unravel_index((size * rivals).argmax(), size.shape)
+        )
+    if min(*centre, *(np.array(seed.shape) - 1 - centre)) < 2.5 * stride:
+        raise NoTarget("target_at_edge", centre)
+    above = (steepness - 3 * np.median(steepness[clear])).clip(min=0)
+    return Target(support, clear, degree, above * support)

@@ -1,0 +1,106 @@
+"""Pointwise maps that bring samples near to unit Gaussians, whatever their offset and gain."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import ndimage, special
+
+Transform = Callable[[torch.Tensor], torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Root:
+    """√(x − origin), continued as an odd function. Its square spans the photon and speckle scores."""
+
+    origin: float
+
+    def __call__(self, values: torch.Tensor) -> torch.Tensor:
+        excess = values - self.origin
+        return excess.abs().sqrt_().copysign_(excess)
+
+
+@dataclass(frozen=True)
+class Logarithm:
+    """ln(1 + (x − origin)/knee), continued as an odd function. A wide knee leaves x as it is."""
+
+    origin: float
+    knee: float
+
+    def __call__(self, values: torch.Tensor) -> torch.Tensor:
+        excess = values - self.origin
+        return excess.abs().div_(self.knee).log1p_().copysign_(excess)
+
+
+def _non_gaussianity(values: torch.Tensor) -> float:
+    """The mean of skewness² + excess kurtosis²/4. Products of two halves leave out their noise."""
+    standard = (values - values.mean(0)) / values.std(0).clamp(min=1e-30)
+    square = standard * standard
+    shapes = torch.stack([square * standard, (square * square - 6 * square + 3) / 2], dim=1)
+    return float((shapes[::2].mean(0) * shapes[1::2].mean(0)).sum(0).mean().abs())
+
+
+def choose_transform(frames: np.ndarray) -> Transform:
+    """The root about a robust low level, unless a logarithm makes the frames far more Gaussian."""
+    # The median keeps a dead pixel from setting the level.
+    origin = float(ndimage.median_filter(frames.min(axis=0), size=3).min())
+    pixels = frames.reshape(len(frames), -1)
+    live = np.flatnonzero(np.ptp(pixels, axis=0))
+    sample = torch.as_tensor(pixels[:, live[:: max(1, len(live) // 250) | 1]])
+    if not sample.numel():
+        return Root(origin)
+    spread = float(sample.std(0).median())
+    logarithms = [Logarithm(origin, spread * float(knee)) for knee in np.geomspace(0.01, 100, 25)]
+    scores = [_non_gaussianity(logarithm(sample)) for logarithm in logarithms]
+    if 6 * min(scores) < _non_gaussianity(Root(origin)(sample)):
+        return logarithms[int(np.argmin(scores))]
+    return Root(origin)
+
+
+class Quantiles:
+    """Maps each component of (sample, 1, component) to a Gaussian, through `pilot`'s quantiles."""
+
+    def __init__(self, pilot: np.ndarray) -> None:
+        reach = -special.ndtri(min(0.1, 20 / len(pilot)))
+        levels = np.linspace(-reach, reach, int(np.clip(np.sqrt(len(pilot)) / 3, 3, 61)) | 1)
+        knots = np.quantile(pilot[:, 0], special.ndtr(levels), axis=0).T
+        rises = np.diff(knots, axis=1)
+        # Tied quantiles mean counts, which a straight line serves better than a staircase.
+        tied = (rises <= 0).any(axis=1)
+        spread = pilot[:, 0].std(axis=0)
+        knots[tied] = np.median(knots[tied], axis=1, keepdims=True) + np.outer(
+            np.where(spread > 0, spread, 1)[tied], levels
+        )
+        self.knots = torch.as_tensor(np.ascontiguousarray(knots), dtype=torch.float32)
+        self.spacing = float(levels[1] - levels[0])
+
+    def __call__(self, values: torch.Tensor) -> torch.Tensor:
+        knots, columns = self.knots.to(values.device), values[:, 0].T.contiguous()
+        above = torch.searchsorted(knots, columns).clamp_(1, knots.shape[1] - 1)
+        high, low = knots.gather(1, above), knots.gather(1, above - 1)
+        steps = above - (high - columns) / (high - low).clamp(min=1e-30)
+        return (steps * self.spacing).T[:, None]
+
+
+def floored(deviation: np.ndarray) -> np.ndarray:
+    """A map of deviations to divide by: smoothly raised where pixels are dark or stuck."""
+    floor = 0.02 * ndimage.median_filter(deviation, size=3).max() or deviation.max() or 1.0
+    return np.hypot(deviation, floor)
+
+
+@dataclass(frozen=True, eq=False)
+class Standardiser:
+    """u = (T(frame) − μ)/σ, with a mean and a deviation for each pixel."""
+
+    transform: Transform
+    mean: np.ndarray
+    deviation: np.ndarray
+    device: torch.device
+
+    def __call__(self, frames: np.ndarray) -> torch.Tensor:
+        values = self.transform(torch.as_tensor(frames, device=self.device))
+        return (values - self.tensor(self.mean)).mul_(self.tensor(1 / self.deviation))
+
+    def tensor(self, values: np.ndarray) -> torch.Tensor:
+        return torch.as_tensor(values, dtype=torch.float32, device=self.device)

@@ -1,0 +1,83 @@
+"""How far the slope of the target's maps can be trusted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from scatterscope.bound.derivative import gradient
+from scatterscope.bound.target import Baseline, Target
+
+#: Above this `sharp`, the stencil errs by more than a few percent. A spot with σ = 0.9 px has it.
+SHARPEST = 0.012
+#: Above this `static`, too little of the slope is the target's for a correction.
+MOST_STATIC = 0.3
+
+
+@dataclass(frozen=True)
+class Doubts:
+    """Shares of the target's squared slope.
+
+    `sharp` is that on which a short and a long stencil disagree. `static` and `fine_static` are
+    those of the pattern around the target, smoothed and as it is. `baseline` is that of the smooth
+    baseline, and `at_rim` that in the frame's outermost pixels.
+    """
+
+    sharp: float = 0.0
+    static: float = 0.0
+    fine_static: float = 0.0
+    baseline: float = 0.0
+    at_rim: float = 0.0
+
+
+def _halves(maps: np.ndarray) -> np.ndarray:
+    return np.stack([maps[::2].mean(axis=0), maps[1::2].mean(axis=0)])
+
+
+def _energy(slopes: np.ndarray) -> np.ndarray:
+    """The square of (direction, half, channel, row, column) slopes, free of their noise."""
+    return (slopes[:, 0] * slopes[:, 1]).sum(axis=(0, 1))
+
+
+def assess(
+    maps: np.ndarray,
+    background: np.ndarray | None,
+    deviation: np.ndarray,
+    target: Target,
+    live: np.ndarray,
+    stride: int,
+) -> Doubts:
+    """`maps` are a survey's, less `background`, which holds the background's own."""
+    support, clear = target.support & live, target.clear & live
+    unit = np.stack([deviation, *np.ones((2, *deviation.shape))])
+    raw = _halves(maps)
+    halves = raw - Baseline(target.clear, target.degree)(raw) if target.degree else raw
+
+    def split(energy: np.ndarray) -> tuple[float, float, float]:
+        """The sum over the support, what the surroundings would put there, and its error."""
+        around = energy[clear] if clear.any() else np.zeros(1)
+        error = around.std() * support.sum() * np.sqrt(4 / len(around) + 4 / max(1, support.sum()))
+        return energy[support].sum(), max(0.0, around.mean() * support.sum()), error
+
+    def static_share(energy: np.ndarray) -> float:
+        inside, static, error = split(energy)
+        return float(max(0, static - 2 * error) / max(inside, 1e-300))
+
+    def disagreement(pair: np.ndarray) -> np.ndarray:
+        return _energy((gradient(pair) - gradient(pair, 2)) / unit)
+
+    energy = _energy(gradient(halves) / unit)
+    total = max(energy[support].sum(), 1e-300)
+    doubt, static_doubt, error = split(disagreement(halves))
+    if background is not None:
+        static_doubt += max(0, disagreement(_halves(background))[support].sum()) / 2
+    smooth = ndimage.gaussian_filter(halves, stride, axes=(2, 3))
+    inner = ndimage.binary_erosion(np.ones_like(live))
+    return Doubts(
+        # A gain pattern grows with the light, so it may be stronger under the target.
+        sharp=float((doubt - 2 * static_doubt - 2 * error) / total),
+        static=static_share(_energy(gradient(smooth) / unit)),
+        fine_static=static_share(energy),
+        baseline=float(abs(_energy(gradient(raw) / unit)[support].sum() / total - 1)),
+        at_rim=float(energy[support & ~inner].sum() / total),
+    )

@@ -1,0 +1,152 @@
+"""The figures and the report of a bound."""
+
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from scatterscope.bound.result import BoundResult
+from scatterscope.report.page import write_report
+from scatterscope.report.plot import Plot, literal, map_plot
+
+READING = (
+    "No unbiased estimator that is given one frame has a smaller standard deviation than the "
+    "Cramér–Rao bound. N independent frames lower it by √N.",
+    "The score method finds information in features of the frames. Richer features could find "
+    "more, so the true bound can lie below the estimate, and the interval's low end allows for "
+    "that. “Attained” is what an estimator built from these features reached on held-out frames.",
+)
+
+
+def _unit(result: BoundResult) -> str:
+    return "µm" if result.unit == "um" else literal(result.unit)
+
+
+def _ellipse(result: BoundResult) -> list[Plot]:
+    known = [index for index, crb in enumerate(result.crb) if crb is not None]
+    if len(known) < 2:
+        return []
+    covariance = np.linalg.inv(result.fisher[np.ix_(known, known)])[:2, :2]
+    angles = np.linspace(0, 2 * np.pi, 121)
+    first, second = np.linalg.cholesky(covariance) @ [np.cos(angles), np.sin(angles)]
+    names = [result.parameters[index] for index in known[:2]]
+
+    def paint(axes: Axes) -> None:
+        axes.fill(first, second, color="C0", alpha=0.25)
+        axes.plot(first, second, color="C0", label="1 σ (39% of estimates)")
+        axes.plot(2.448 * first, 2.448 * second, "--", color="C0", label="95% of estimates")
+        xlabel, ylabel = (f"error in {literal(name)} ({_unit(result)})" for name in names)
+        axes.set(xlabel=xlabel, ylabel=ylabel)
+        if names == ["x", "y"]:
+            axes.set_aspect("equal", adjustable="datalim")
+            axes.invert_yaxis()
+        axes.margins(0.22)
+        axes.legend(loc="upper right", fontsize="small")
+
+    caption = "The scatter of an unbiased estimator that reaches the bound, from one frame."
+    data = pd.DataFrame(np.column_stack([first, second]), columns=names)
+    return [Plot("error_ellipse", "Error ellipse", caption, data, paint)]
+
+
+def _growth(result: BoundResult, against: str, caption: str) -> Plot:
+    data = result.tables[f"by_{against}"]
+
+    def paint(axes: Axes) -> None:
+        for colour, (name, rows) in enumerate(data.groupby("parameter", sort=False)):
+            style = {"color": f"C{colour}", "capsize": 2, "markersize": 4}
+            axes.errorbar(
+                rows[against], rows["fisher"], rows["error"], fmt="none", alpha=0.6, **style
+            )
+            learned = rows["kind"] == "learned" if "kind" in rows else np.zeros(len(rows), bool)
+            for chosen, marker, suffix in ((~learned, "o-", ""), (learned, "s:", ", with learned")):
+                if chosen.any():
+                    label = f" {literal(name)}{suffix}"
+                    axes.plot(
+                        rows[against][chosen],
+                        rows["fisher"][chosen],
+                        marker,
+                        color=f"C{colour}",
+                        markersize=4,
+                        label=label,
+                    )
+        if against == "features":
+            axes.axvline(result.diagnostics["features"], color="0.6", linewidth=1, label="used")
+            axes.set_xscale("log")
+        else:
+            axes.set_xlim(left=0)
+        axes.set(xlabel=against, ylabel=f"Fisher information ({_unit(result)}⁻²)")
+        axes.set_ylim(0, 1.15 * max((data["fisher"] + data["error"]).max(), 1e-30))
+        axes.legend(fontsize="small", loc="lower right")
+
+    return Plot(f"by_{against}", f"Estimate against the number of {against}", caption, data, paint)
+
+
+def _drift(result: BoundResult) -> Plot:
+    data = result.tables["drift"]
+
+    def paint(axes: Axes) -> None:
+        for name in ("x", "y"):
+            axes.plot(data["frame"], data[name], label=name)
+        axes.set(xlabel="frame", ylabel=f"position ({_unit(result)})")
+        axes.legend(fontsize="small")
+
+    caption = "The estimated position, averaged over stretches of the recording. A trend is drift."
+    return Plot("drift", "Position over time", caption, data, paint)
+
+
+def plots(result: BoundResult) -> list[Plot]:
+    figures = []
+    maps = {
+        "mean_frame": ("Mean frame", "The mean of the prepared frames.", "mean value"),
+        "information": (
+            "Where the information lies",
+            "Each pixel's share of what the fixed features find. It can be negative where a pixel "
+            "serves to cancel noise in others.",
+            "share of the information",
+        ),
+    }
+    for name, (title, caption, label) in maps.items():
+        if picture := result.pictures.get(name):
+            signed = name == "information"
+            figures.append(
+                map_plot(
+                    name,
+                    title,
+                    caption,
+                    picture.values,
+                    label,
+                    extent=picture.extent,
+                    signed=signed,
+                )
+            )
+    figures += _ellipse(result)
+    if "by_features" in result.tables:
+        errors = "Bars are one standard error."
+        figures += [
+            _growth(
+                result,
+                "features",
+                f"A curve that still rises means that the true bound is lower. {errors}",
+            ),
+            _growth(
+                result,
+                "frames",
+                f"The fixed features, on the first part of the frames. The curve should be level. {errors}",
+            ),
+        ]
+    if "drift" in result.tables:
+        figures.append(_drift(result))
+    for published in (result, result.comparison):
+        if published is not None and published.method == "ica":
+            figures += importlib.import_module("scatterscope.report.ica").plots(published)
+    return figures
+
+
+def write(folder: Path, result: BoundResult) -> None:
+    fisher = pd.DataFrame(result.fisher, columns=list(result.parameters))
+    fisher.insert(0, " ", result.parameters)
+    title = f"Fisher information ({'µm' if result.unit == 'um' else result.unit}⁻²)"
+    reading = READING if result.method == "score" else READING[:1]
+    write_report(folder, result, plots(result), reading=reading, tables={title: fisher})
