@@ -1,10 +1,14 @@
-"""The simulated data sets of the reconstruction benchmarks, made once and kept in a folder."""
+"""The data of the reconstruction benchmarks. Simulated frames are made once, and kept."""
+
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from scatterscope.simulate.objects import digits
 from scatterscope.simulate.protocol import PRESETS, record
+
+MEASURED = Path(__file__).resolve().parents[2] / "shared" / "data" / "diffusers"
 
 
 def shots(preset):
@@ -40,3 +44,11 @@ def simulated(preset, folder):
         partial.rename(path)
     shown = table.pop("object").to_numpy()
     return path, objects[shown], table.assign(label=labels[shown]), objects[protocol.objects :]
+
+
+def dataset(name, folder):
+    """The arguments that give the pairs, and the extra objects."""
+    if name == "measured":
+        return {"manifest": MEASURED / "manifest.csv"}, MEASURED / "extra-objects.npz"
+    frames, objects, table, extra = simulated(name, folder)
+    return {"manifest": frames, "objects": objects, "table": table}, extra

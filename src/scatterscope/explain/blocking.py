@@ -30,7 +30,7 @@ def block_paths(
 ) -> tuple[list[dict[str, Any]], dict[str, torch.Tensor]]:
     """Each group's PCC with each path blocked in turn, and the predictions behind it."""
     model, objects = sample.model, sample.examples.truth(rows)
-    groups, records, predictions = sample.table["group"].to_numpy()[rows], [], {}
+    groups, records, predictions = sample.table["group"].to_numpy()[rows.numpy()], [], {}
     baseline = pcc(model.mean_object[None].cpu(), objects).numpy()
     for path in track((None, *model.paths), "Blocking paths", len(model.paths) + 1):
         batches = (take(sample.examples.features, b, model.device) for b in rows.split(BATCH))
@@ -86,7 +86,9 @@ def nearest_training(
         likeness=best[1],
     )
     for rank in range(NEIGHBOURS):
-        table[f"neighbour_{rank + 1}_row"] = sample.table["row"].to_numpy()[neighbours[:, rank]]
+        table[f"neighbour_{rank + 1}_row"] = sample.table["row"].to_numpy()[
+            neighbours.numpy()[:, rank]
+        ]
         table[f"neighbour_{rank + 1}_distance"] = distances[:, rank].numpy()
     return table, neighbours
 

@@ -7,7 +7,7 @@ import pandas as pd
 from scatterscope.explain.blocking import NOTHING
 from scatterscope.explain.sample import TRAINING
 
-#: A purity this far along the way from chance to 1 counts as clustering.
+#: A purity this far along the way from chance to the best possible counts as clustering.
 CLUSTERED = 0.5
 
 
@@ -20,23 +20,29 @@ class Claim:
     evidence: str
 
 
-def _clustering(claim: str, clusters: pd.DataFrame, stage: str, by_label: bool) -> Claim:
-    if not clusters.empty:
-        clusters = clusters[(clusters["stage"] == stage) & (clusters["group"] == TRAINING)]
-        labels = clusters["column"] == "label"
-        # The last of the condition columns is all of them together.
-        kinds = [part.iloc[-1] for part in (clusters[labels], clusters[~labels]) if len(part)]
-        if any((kind["column"] == "label") == by_label for kind in kinds):
-            kinds.sort(key=lambda kind: (kind["column"] == "label") != by_label)
-            lifts = [(k["purity"] - k["purity_chance"]) / (1 - k["purity_chance"]) for k in kinds]
-            evidence = "; ".join(
-                f"by {kind['column']}, purity is {kind['purity']:.2f} (chance "
-                f"{kind['purity_chance']:.2f}) and a linear probe scores {kind['probe']:.2f} "
-                f"(chance {kind['probe_chance']:.2f})"
-                for kind in kinds
+def _clustering(claim: str, clusters: pd.DataFrame, stage: str, wanted: str) -> Claim:
+    """Whether `stage` clusters by `wanted`, label or condition, and more than by the other."""
+    # The last of the condition columns is all of them together, and replaces the others here.
+    rows = {
+        (row["stage"], "label" if row["column"] == "label" else "condition"): row
+        for row in clusters.to_dict("records")
+        if row["group"] == TRAINING
+    }
+    if (stage, wanted) not in rows:
+        return Claim(claim, None, f"it needs a {wanted} that varies")
+    lifts, evidence = [], []
+    for kind in dict.fromkeys((wanted, "label", "condition")):
+        if row := rows.get((stage, kind)):
+            found, chance = row["purity"], row["purity_chance"]
+            # No stage can be expected to sort the labels better than the objects themselves do.
+            best = rows["objects", kind]["purity"] if kind == "label" else 1
+            lifts.append((found - chance) / max(best - chance, 0.2))
+            ceiling = f", the objects {best:.2f}" if kind == "label" else ""
+            evidence.append(
+                f"by {row['column']}, purity is {found:.2f} (chance {chance:.2f}{ceiling}) and a "
+                f"linear probe scores {row['probe']:.2f} (chance {row['probe_chance']:.2f})"
             )
-            return Claim(claim, bool(lifts[0] >= max(CLUSTERED, *lifts)), evidence)
-    return Claim(claim, None, f"it needs a {'label' if by_label else 'condition'} that varies")
+    return Claim(claim, bool(lifts[0] >= max(CLUSTERED, *lifts)), "; ".join(evidence))
 
 
 def _carries(blocking: pd.DataFrame, group: str) -> Claim:
@@ -60,8 +66,8 @@ def _carries(blocking: pd.DataFrame, group: str) -> Claim:
 def claims(clusters: pd.DataFrame, blocking: pd.DataFrame, group: str) -> list[Claim]:
     """The three claims, the last for the test `group` that is least like the training."""
     return [
-        _clustering("Raw speckle clusters by condition", clusters, "speckle", by_label=False),
-        _clustering("Latent codes cluster by label", clusters, "latent", by_label=True),
+        _clustering("Raw speckle clusters by condition", clusters, "speckle", "condition"),
+        _clustering("Latent codes cluster by label", clusters, "latent", "label"),
         _carries(blocking, group),
     ]
 
@@ -87,6 +93,8 @@ def reading(
             f"For {group}, PCC is {scores[NOTHING]:.2f}. With one path blocked it is: {listed}. So "
             f"the model leans most on its {blocked.index[0]} path. Blocking shows what these "
             "weights use, not what a model trained without the path could do."
+            + " Blocking an input also leaves out the refinement."
+            * ("refinement" in scores)
         )
     if "unseen object" in group:
         row = recall.set_index("group").loc[group]

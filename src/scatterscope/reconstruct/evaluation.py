@@ -92,6 +92,11 @@ def _summarise(table: pd.DataFrame, names: list[str]) -> dict[str, Any]:
     return record
 
 
+def beside(ours: pd.DataFrame, conditions: pd.DataFrame) -> pd.DataFrame:
+    """Join a user's columns to ours. One whose name is taken gets " (condition)" after it."""
+    return ours.join(conditions.rename(columns={name: f"{name} (condition)" for name in ours}))
+
+
 def in_order(values: Any) -> list[str]:
     """The distinct values of a condition: numbers by size, then text."""
     distinct = pd.Series(sorted(set(values)))
@@ -168,7 +173,7 @@ def evaluate(model: Reconstructor, pairs: Pairs, blocked: str | None = None) -> 
         frames=len(pairs),
         groups=groups,
         conditions=conditions,  # type: ignore[arg-type]
-        table=found.join(described, rsuffix=" (condition)"),
+        table=beside(found, described),
         training_positions={
             name: sorted(set(pd.to_numeric(trained[name], errors="coerce").dropna()))
             for name in position_columns(pairs, model.experience.holdout)

@@ -82,7 +82,8 @@ def novelty(
 
     if medium in pairs.conditions and medium in trained:
         seen[medium] = met([medium])
-    if positions := [name for name in position_columns(pairs, medium) if name in trained]:
+    positions = [name for name in position_columns(pairs, medium) if name in trained]
+    if positions and len(pd.concat([pairs.table, trained])[positions].drop_duplicates()) > 1:
         seen["position" if medium != "position" else "setting"] = met(positions)
     return seen
 

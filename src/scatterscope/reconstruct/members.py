@@ -80,7 +80,7 @@ class Members:
         if self.arch in ("spectrum", "ridge"):
             members["ridge"] = ridge.Ridge(shrunk(model.canvas, ridge.GRID))
             if self.arch == "spectrum":
-                grid, rows = shrunk(model.canvas, spectral.GRID), some_rows(len(self.fitted), 48)
+                grid, rows = shrunk(model.canvas, spectral.GRID), some_rows(len(self.fitted), 32)
                 objects = resize(self.fitted.grey(rows), grid)
                 start = find_affine(model.sensor, objects, self.fitted.features["spectra"][rows])
                 members["spectrum"] = spectral.SpectrumModel(model.sensor, grid, start)
@@ -95,7 +95,7 @@ class Members:
                     return
             else:
                 message = (
-                    f"The forward model explains only {max(0, self.explained or 0):.0%} of how the "
+                    f"The forward model explains only {self.explained:.0%} of how the "
                     "held-out spectra vary, as with a fibre, a thick medium or an incoherent "
                     "source. The model leans on the speckle pattern itself, and may fail once the "
                     "medium changes: evaluate it on a changed one."
@@ -182,15 +182,9 @@ class Members:
         return {name: known[name] for name in self.members}
 
     def _remember(self, examples: Examples) -> None:
-        memory, device = self.model.familiarity, self.trainer.device
-        if self.earlier is not None:
-            memory.patterns = self.earlier.familiarity.patterns
-            memory.statistics = self.earlier.familiarity.statistics
-        names = ("small", "spectra") if "spectrum" in self.members else ("small",)
-        features = {name: examples.features[name] for name in names}
-        memory.remember(take(features, some_rows(len(examples), REMEMBERED), device), self.refresh)
-        if "spectrum" in self.members:
-            memory.remember(synthesis.imagine(self.members["spectrum"], REMEMBERED), keep=True)
+        small = examples.features["small"][some_rows(len(examples), REMEMBERED)]
+        earlier = self.earlier.familiarity if self.earlier else None
+        self.model.familiarity.remember(small.to(self.truth), earlier)
 
     def _calibrate(self) -> None:
         model, outputs, new = self.model, self._outputs(), self.new_medium
@@ -204,14 +198,12 @@ class Members:
         for name in self.members.keys() - {*model.seen.members, *model.unseen.members}:
             del self.members[name]
         if not self.refresh:
-            if "spectrum" not in self.members:
-                self.features = {"small": self.features["small"]}
-                self._remember(self.fitted)
-            model.familiarity.set_limits(self.features, ~new, bool(new.any()) or trusted)
+            strangeness, any_medium = model.strangeness(self.features), bool(new.any()) or trusted
+            model.familiarity.set_limits(self.features["small"], strangeness, ~new, any_medium)
 
     def _validate(self) -> list[dict[str, Any]]:
         model, outputs = self.model, self._outputs()
-        seen = model.familiarity(self.features)[0][:, None, None]
+        seen = model.recognise(self.features)[0][:, None, None]
         mean = self.examples.mean_object(self.split.fit).to(self.truth)
         scores = {
             "pcc": pcc(

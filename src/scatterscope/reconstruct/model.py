@@ -92,6 +92,17 @@ class Reconstructor(nn.Module):
         return take(features, slice(None), self.device)
 
     @torch.no_grad()
+    def strangeness(self, features: Features) -> torch.Tensor:
+        """How badly the answer explains each frame or, without optics, how unusual it looks."""
+        if "spectrum" in self.members:
+            return self.lead.misfit(features)
+        return self.familiarity.strangeness(features["small"])
+
+    def recognise(self, features: Features) -> tuple[torch.Tensor, torch.Tensor]:
+        """For each frame: whether its medium was seen, and whether it is outside the training."""
+        return self.familiarity(features["small"], self.strangeness(features))
+
+    @torch.no_grad()
     def outputs(self, features: Features, names: Any, blocked: str | None = None) -> Outputs:
         """Each named member's own answer, on the canvas."""
         return {
@@ -103,7 +114,7 @@ class Reconstructor(nn.Module):
     @torch.no_grad()
     def infer(self, features: Features, blocked: str | None = None) -> tuple[torch.Tensor, ...]:
         """Pixels on the canvas, confidence and the outside flag, as tensors."""
-        seen, outside = self.familiarity(features)
+        seen, outside = self.recognise(features)
         pixels = self.mean_object.new_empty(len(seen), *self.canvas)
         confidence = pixels.new_empty(len(seen))
         for blend, rows in ((self.seen, seen), (self.unseen, ~seen)):

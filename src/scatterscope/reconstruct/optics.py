@@ -35,6 +35,14 @@ def _frequencies(rows: int, columns: int, half: bool = True) -> torch.Tensor:
     return torch.stack(torch.meshgrid(along, torch.fft.fftfreq(rows), indexing="xy"), -1)
 
 
+def _folds(sensor: Sensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """(fold, ky, kx, 2) frequencies k + n that land in each bin, and a square pixel's T there."""
+    period = sensor.window / sensor.bins
+    cycles = torch.tensor(list(itertools.product((0.0, -period, period), repeat=2)))
+    folds = _frequencies(sensor.bins, sensor.bins) + cycles[:, None, None]
+    return folds, torch.sinc(folds / period).prod(-1).square()
+
+
 def _smooth(maps: torch.Tensor, shape: Shape) -> torch.Tensor:
     return F.interpolate(maps[None], shape, mode="bicubic", align_corners=True)[0]
 
@@ -48,17 +56,15 @@ class Optics(nn.Module):
         super().__init__()
         self.shape, self.padded = shape, (2 * shape[0], 2 * shape[1])
         tiles = math.prod(sensor.tiles)
-        k = _frequencies(sensor.bins, sensor.bins)
-        period = sensor.window / sensor.bins
-        folds = torch.tensor(list(itertools.product((0.0, -period, period), repeat=2)))
-        points = (k.flatten(0, 1) + folds[:, None]).flatten(0, 1)
+        folds, pixel = _folds(sensor)
+        points, bins = folds.flatten(0, 2), pixel[0].numel()
         # Frequencies that fold back matter only as far as the autocorrelation reaches.
         kept = (points @ torch.tensor(start).T).abs().amax(1) < 0.9
-        kept[: k[..., 0].numel()] = True
+        kept[:bins] = True
         lattice = _frequencies(*self.padded)
         constants = {
             "points": points[kept],
-            "bin_of_point": torch.arange(len(points))[kept] % k[..., 0].numel(),
+            "bin_of_point": torch.arange(len(points))[kept] % bins,
             "radii": 2 * math.pi**2 * lattice.square().sum(-1),
             "full_radii": _frequencies(*self.padded, half=False).square().sum(-1),
             # This phase puts zero lag at the centre of the autocorrelation.
@@ -66,10 +72,9 @@ class Optics(nn.Module):
         }
         for name, value in constants.items():
             self.register_buffer(name, value, persistent=False)
-        pixel = torch.sinc(points[kept] / period).prod(1).square().clamp(1e-3)
         self.affine = nn.Parameter(torch.tensor(start))
-        self.transfer = nn.Parameter(pixel.log())
-        self.floor = nn.Parameter(torch.zeros(k.shape[:2]))
+        self.transfer = nn.Parameter(pixel.flatten()[kept].clamp(1e-3).log())
+        self.floor = nn.Parameter(torch.zeros(pixel.shape[1:]))
         self.tile_floor = nn.Parameter(torch.zeros(tiles, 1, 1))
         self.reach = nn.Parameter(torch.zeros(tiles, COARSE, COARSE))
         self.envelope = nn.Parameter(torch.zeros(ENVELOPE**2, COARSE**2))
@@ -174,12 +179,15 @@ def find_affine(sensor: Sensor, objects: torch.Tensor, spectra: torch.Tensor) ->
     correlation = torch.fft.fftshift(torch.fft.irfft2(modes * modes.conj()), (1, 2)).relu()
     measured = log_shape(spectra.float().exp().mean(1))
     measured = standardised((measured - measured.mean(0))[None])
-    k = _frequencies(sensor.bins, sensor.bins).to(objects)
+    k, pixel = (part.to(objects) for part in _folds(sensor))
 
     def agreement(affine: list[list[float]]) -> float:
         lags = max(height, width) * k @ k.new_tensor(affine).T
         grid = (2 * lags + 1) / k.new_tensor([2 * width, 2 * height])
-        model = log_shape(F.grid_sample(correlation[None], grid[None], align_corners=False)[0])
+        near = grid.abs().amax(-1).amin((1, 2)) < 0.8
+        images = correlation.expand(int(near.sum()), -1, -1, -1)
+        sampled = F.grid_sample(images, grid[near], align_corners=False)
+        model = log_shape((sampled * pixel[near, None]).sum(0))
         return float((standardised((model - model.mean(0))[None]) * measured).sum())
 
     candidates = [

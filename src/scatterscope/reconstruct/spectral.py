@@ -103,6 +103,13 @@ class SpectrumModel(nn.Module):
         logits, log_zoom = self.network(code * self.gain)
         return logits.view(-1, *self.shape), code, log_zoom
 
+    def misfit(self, features: Features) -> torch.Tensor:
+        """The root mean square by which a frame's mean log spectrum differs from its answer's."""
+        logits, _, log_zoom = self.estimate(features)
+        chunks = zip(logits.sigmoid().split(CHUNK), log_zoom.split(CHUNK), strict=True)
+        modelled = torch.cat([self.optics(*chunk)["spectra"] for chunk in chunks])
+        return (features["spectra"] - modelled).mean(1).std((1, 2))
+
     def correction(
         self, logits: torch.Tensor, code: torch.Tensor, log_zoom: torch.Tensor
     ) -> torch.Tensor:
@@ -139,4 +146,4 @@ class SpectrumModel(nn.Module):
         return logits.sigmoid()
 
 
-STEPS, PRIOR, RATE, BETA, EPS = 12, 3.0, 0.3, 0.7, 0.5
+STEPS, PRIOR, RATE, BETA, EPS = 10, 1.0, 0.6, 0.7, 0.5

@@ -23,7 +23,7 @@ OPTICS_FRAMES = 600
 #: How often training meets each synthetic object, each time under new noise.
 REPEATS = 16
 MAX_SYNTHETIC = 1_000_000
-REAL, NOISE, HARD, WARP = 0, 1.0, 0.0, 1.0
+REAL, NOISE, HARD, WARP, ENV, LR = 0, 1.0, 0.0, 1.0, 0.0, 1.0
 
 
 def _measured(model: SpectrumModel, examples: Examples) -> tuple[Features, torch.Tensor]:
@@ -53,15 +53,20 @@ def fit_optics(model: SpectrumModel, examples: Examples, steps: int, trainer: Tr
 
 @torch.no_grad()
 def explained_variance(model: SpectrumModel, examples: Examples) -> float:
-    """How much of the mean log spectrum's change from frame to frame the optics predict."""
+    """How much of the mean log spectrum's change from frame to frame the optics predict.
+
+    The scatter between tiles measures the sampling noise, which no model could predict.
+    """
     features, objects = _measured(model, examples)
     predicted = _modelled(model, objects, model.optics.best_zoom(objects, features["spectra"]))
     shape = features["spectra"].shape[1:]
-    ours, theirs = (
-        values[:, : shape.numel()].unflatten(1, shape).mean(1)
-        for values in (predicted, flatten(features))
+    measured, residual = (
+        values[:, : shape.numel()].unflatten(1, shape)
+        for values in (flatten(features), flatten(features) - predicted)
     )
-    return float(1 - (theirs - ours).var(0).sum() / theirs.var(0).sum().clamp(1e-12))
+    total, missed = (values.mean(1).var(0).mean() for values in (measured, residual))
+    noise = (residual.var(0).mean() - missed) / max(1, shape[0] - 1)
+    return float(((total - missed) / max(total - noise, total / 4)).nan_to_num().clamp(0, 1))
 
 
 class _Source:
@@ -85,13 +90,6 @@ class _Source:
         chunks = zip(objects.split(CHUNK), log_zoom.split(CHUNK), strict=True)
         parts = (optics(*chunk, optics.weights(self.generator)) for chunk in chunks)
         return torch.cat([flatten(part) - self.model.centre for part in parts])
-
-
-@torch.no_grad()
-def imagine(model: SpectrumModel, count: int) -> Features:
-    """Spectra like those that the network has learnt from."""
-    chunks = (part.split(CHUNK) for part in _Source(model, 0).draw(count))
-    return {"spectra": torch.cat([model.optics(*c)["spectra"] for c in zip(*chunks, strict=True)])}
 
 
 def _principal_axes(samples: torch.Tensor) -> torch.Tensor:
@@ -122,11 +120,13 @@ def _describe_noise(model: SpectrumModel, examples: Examples, source: _Source, s
         model.basis = axes / deviation[:, None]
         total = ((samples @ axes).var(0) + (residuals @ model.basis).var(0)).sqrt().clamp(1)
         model.gain = total.rsqrt() / total.mean().sqrt()
+    blotches = residuals[:, -144:].std(0)[:, None] * model.basis[-144:]
     residuals = residuals @ model.basis
     covariance = residuals.T.cov()
     # A few hundred frames give the variances well, and the covariances only roughly.
     trust = len(residuals) / (len(residuals) + CODE / 2)
     covariance = trust * covariance + (1 - trust) * covariance.diag().diag()
+    covariance += ENV * blotches.T @ blotches
     if not new:
         share = min(1.0, len(residuals) / 100)
         covariance = share * covariance + (1 - share) * model.noise @ model.noise.T
@@ -209,7 +209,9 @@ def fit_inverse(
     task = InverseTask(
         model, source, min(MAX_SYNTHETIC, steps * BATCH // REPEATS), held_out, examples
     )
-    return trainer.fit(model.network, task, "Training the spectrum model", steps, rate, decay=0.1)
+    return trainer.fit(
+        model.network, task, "Training the spectrum model", steps, LR * rate, decay=0.1
+    )
 
 
 @torch.no_grad()

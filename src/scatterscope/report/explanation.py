@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from scatterscope.core.csv import write_csv
 from scatterscope.explain.explanation import Explanation
 from scatterscope.explain.sample import STAGES, TRAINING
-from scatterscope.reconstruct.evaluation import in_order
+from scatterscope.reconstruct.evaluation import beside, in_order
 from scatterscope.report.gallery import gallery_plot
 from scatterscope.report.page import write_report
 from scatterscope.report.plot import Plot, literal
@@ -135,6 +135,6 @@ def write(folder: Path, result: Explanation) -> None:
     }
     tables = {title: table for title, table in tables.items() if len(table)}
     write_report(folder, result, plots(result), reading=result.reading, tables=tables)
-    coordinates = result.coordinates.join(result.classes, rsuffix=" (condition)")
+    coordinates = beside(result.coordinates, result.classes)
     write_csv(coordinates, folder / "coordinates.csv")
     write_csv(result.neighbours, folder / "neighbours.csv")

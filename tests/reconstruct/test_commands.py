@@ -1,0 +1,171 @@
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+import torch
+
+import scatterscope as ss
+from scatterscope.reconstruct.objects import duplicates
+from scatterscope.simulate.objects import digits
+from scatterscope.simulate.protocol import PRESETS, Protocol, frames
+
+
+def codes(result):
+    return {finding.code for finding in result.findings}
+
+
+@pytest.fixture(scope="module")
+def fibre():
+    """A function from a fibre's number to pairs, and the default model of the first fibre."""
+    objects = digits(330)[0]
+    shots = Protocol(330, 30, 0, 1, 0).shots()
+
+    def through(number):
+        speckle = frames(PRESETS["fibre"][0], objects, shots.assign(diffuser=number))
+        return {"manifest": speckle, "objects": objects, "table": shots[["split"]], "bin": 4}
+
+    return through, ss.train_reconstructor(**through(1), steps=40)
+
+
+def test_the_default_sees_through_an_unseen_diffuser(spectrum, manifest, cli, tmp_path):
+    result = cli(
+        "reconstruct", "evaluate", spectrum[1], manifest, "--out", tmp_path / "r", "--json"
+    ).json
+    assert result["headline"] == "unseen diffuser, unseen object" and result["ssim"] is None
+    assert result["pcc"] > result["baseline_pcc"] + 0.05 and result["calibration_error"] < 0.06
+    assert {g["group"]: g["frames"] for g in result["groups"]} == {
+        "unseen diffuser, unseen object": 15,
+        "seen diffuser, unseen object": 30,
+        "unseen diffuser, seen object": 5,
+    }
+    assert [row["frames"] for row in result["conditions"]["diffuser"]] == [15, 15, 20]
+    assert len(pd.read_csv(tmp_path / "r" / "scores.csv")) == 50
+    assert (tmp_path / "r" / "figures" / "gallery.pdf").exists()
+
+
+def test_copies_of_test_objects_never_reach_the_synthesis(spectrum, bench):
+    tested = torch.tensor(bench["objects"][-15:])
+    assert spectrum[0].extra_objects_dropped >= 15
+    assert not duplicates(tested, spectrum[0].model.members["spectrum"].pool).any()
+
+
+def test_test_rows_change_nothing_and_a_seed_repeats(bench):
+    spoilt = bench["manifest"].copy()
+    spoilt[bench["table"]["split"] == "test"] //= 7
+    models = [
+        ss.train_reconstructor(**bench | {"manifest": speckle}, arch="unet", steps=4).model
+        for speckle in (bench["manifest"], spoilt)
+    ]
+    for ours, theirs in zip(*(model.state_dict().values() for model in models), strict=True):
+        assert torch.equal(ours, theirs)
+
+
+def test_a_file_a_live_frame_and_the_scores_agree(spectrum, bench, cli, tmp_path):
+    speckle, objects = bench["manifest"][-3:], bench["objects"][-3:]
+    np.save(tmp_path / "frames.npy", speckle)
+    arguments = spectrum[1], tmp_path / "frames.npy", "--out", tmp_path / "o.tif"
+    result = cli(
+        "reconstruct", "predict", *arguments, "--confidence", tmp_path / "c.csv", "--json"
+    ).json
+    written = tifffile.imread(tmp_path / "o.tif")
+    assert written.shape == objects.shape and result["outside_frames"] == []
+    assert np.allclose(ss.load_model(spectrum[1]).predict(speckle[1]), written[1], atol=0.01)
+    assert pd.read_csv(tmp_path / "c.csv")["confidence"].between(0.5, 1).all()
+    expected = [
+        np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in zip(written, objects, strict=True)
+    ]
+    scores = ss.evaluate_reconstructor(spectrum[0].model, speckle, objects=objects)
+    assert scores.table["pcc"].tolist() == pytest.approx(expected, abs=0.002)
+    assert cli("reconstruct", "predict", *arguments).code == 2
+
+
+def test_frames_unlike_the_training_are_flagged(spectrum, bench):
+    good, noise = bench["manifest"][-1], np.random.default_rng(0).poisson(100, (96, 96))
+    blurred = np.kron(good[:24, :24], np.ones((4, 4)))
+    result = ss.reconstruct_objects(spectrum[1], np.stack([good, noise, blurred, 0 * good]))
+    assert result.outside_frames.tolist() == [1, 2, 3] and "outside_training" in codes(result)
+    assert np.isnan(result.confidence).tolist() == [False, True, True, True]
+    with pytest.warns(UserWarning, match="outside"):
+        spectrum[0].model.predict(noise)
+    with pytest.raises(ss.InputError, match="needs 96×96"):
+        ss.reconstruct_objects(spectrum[1], good[:64])
+
+
+def test_a_refresh_learns_a_moved_diffuser(spectrum, optics):
+    blobs, far_field = optics
+    objects, table = blobs(40, 5), pd.DataFrame({"split": ["train"] * 25 + ["test"] * 15})
+    moved = {"manifest": far_field(objects, [9] * 40, scale=3), "objects": objects, "table": table}
+    before = ss.evaluate_reconstructor(spectrum[0].model, **moved)
+    refreshed = ss.train_reconstructor(**moved, start=spectrum[0].model, steps=50).model
+    assert ss.evaluate_reconstructor(refreshed, **moved).pcc > before.pcc + 0.05
+    assert ss.evaluate_reconstructor(spectrum[0].model, **moved).pcc == before.pcc
+
+
+def test_on_a_fibre_validation_notices_and_the_default_matches_the_baselines(fibre):
+    through, default = fibre
+    pairs = through(1)
+    assert "forward_model_rejected" in codes(default)
+    ours = ss.evaluate_reconstructor(default.model, **pairs)
+    assert ours.pcc > ours.baseline_pcc + 0.1 and "outside_training" not in codes(ours)
+    for arch in ("ridge", "unet"):
+        other = ss.train_reconstructor(**pairs, arch=arch, steps=40).model
+        assert ours.pcc > ss.evaluate_reconstructor(other, **pairs).pcc - 0.01
+
+
+def test_another_fibre_is_flagged(fibre):
+    through, default = fibre
+    assert ss.evaluate_reconstructor(default.model, **through(2)).table["outside"].all()
+
+
+def test_shuffled_pairs_are_noticed(bench):
+    rng = np.random.default_rng(0)
+    shuffled = bench | {"objects": rng.permutation(bench["objects"])}
+    assert "no_better_than_mean" in codes(ss.train_reconstructor(**shuffled, arch="ridge"))
+
+
+def test_large_grey_objects_and_the_stored_preparation(tmp_path):
+    rng = np.random.default_rng(0)
+    weights, y, x = rng.random((60, 3)), *np.mgrid[:1:150j, :1:200j]
+    objects = np.tensordot(weights, [x, y, np.sin(5 * x * y)], 1)
+    flat, dark = 1 + rng.random((2, 40, 60))
+    speckle = flat * np.tensordot(weights, rng.random((3, 40, 60)), 1) + 5 * dark
+    table = pd.DataFrame({"split": ["train", "train", "test"] * 20, "z$<b>": np.arange(60) % 4})
+    options = {"flat": flat, "background": 5 * dark, "region": "4,0,50,36", "bin": 2}
+    pairs = {"manifest": speckle, "objects": objects, "table": table}
+    ss.train_reconstructor(**pairs, out=tmp_path / "m", arch="ridge", **options)
+    result = ss.evaluate_reconstructor(tmp_path / "m", **pairs, out=tmp_path / "report")
+    assert (
+        result.ssim > 0.9
+        and result.pcc > 0.97
+        and result.training_positions == {"z$<b>": [0, 1, 2, 3]}
+    )
+    assert "z$<b>" not in (tmp_path / "report" / "report.html").read_text()
+    live = ss.load_model(tmp_path / "m").assess(speckle[:2]).objects
+    assert np.allclose(live, ss.reconstruct_objects(tmp_path / "m", speckle[:2]).objects, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"arch": "unit"}, "Did you mean 'unet'"),
+        ({"holdout": "glass"}, "--holdout"),
+        ({"skips": False}, "U-nets"),
+        ({"arch": "unet", "extra_objects": np.ones((3, 10, 10))}, "pairs alone"),
+        ({"extra_objects": np.ones((3, 10, 20))}, "field of view"),
+        ({"slice": ":6"}, "different objects"),
+        ({"bin": 8}, "Bin less"),
+    ],
+)
+def test_what_cannot_be_trained_is_refused(bench, options, cause):
+    with pytest.raises(ss.InputError, match=cause):
+        ss.train_reconstructor(**bench, **options)
+
+
+def test_the_measured_diffusers_are_seen_through(measured):
+    table = pd.read_csv(measured / "diffusers" / "manifest.csv")
+    number = table["object"].str.extract(r"(\d+)")[0].astype(int)
+    table = table[(number <= 30) | ((number > 320) & (table["diffuser"] == 3))].copy()
+    for column in ("speckle", "object"):
+        table[column] = [str(measured / "diffusers" / name) for name in table[column]]
+    result = ss.evaluate_reconstructor(ss.train_reconstructor(table, steps=40).model, table)
+    assert result.pcc > result.baseline_pcc + 0.1
