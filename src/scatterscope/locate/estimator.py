@@ -57,6 +57,7 @@ class Recipe:
         epochs: Passes over the frames. With `minutes`, whichever ends first.
         minutes: A limit on the training time.
         clock: "cpu" counts `minutes` in CPU time, for comparisons on a busy machine.
+        validations: How often training stops to try the held-out frames.
         whole_scene: All that the frames show moves with the target, so none of it is static.
     """
 
@@ -66,6 +67,7 @@ class Recipe:
     epochs: float | None = None
     minutes: float | None = None
     clock: Literal["wall", "cpu"] = "wall"
+    validations: int = 10
     whole_scene: bool = False
 
     def __post_init__(self) -> None:

@@ -180,7 +180,7 @@ def train_network(
         minutes=recipe.minutes,
         learning_rate=learning_rate,
         max_gradient_norm=5.0,
-        validations=10,
+        validations=recipe.validations,
         clock=recipe.clock,
     )
     history = fit(network, task, schedule)
