@@ -19,13 +19,11 @@ from picard import picard
 from scipy import stats
 from sklearn.decomposition import FastICA
 
-from scatterscope import load_frames, simulate_target
+from scatterscope import estimate_bound, load_frames, simulate_target
 from scatterscope.bound.ica import components
-from scatterscope.bound.ica.estimate import IcaSettings, ica_at_rest
 from scatterscope.bound.ica.samples import REACH, STEPS_PER_PIXEL, Shifted
 from scatterscope.bound.ica.step import choose_step
 from scatterscope.bound.scene import examine
-from scatterscope.core.units import Scale
 from scatterscope.simulate.exact import EXACT_MODELS
 
 CPU = torch.device("cpu")
@@ -111,7 +109,7 @@ def reference(scene):
 
 
 def ours(frames):
-    result = ica_at_rest(examine(load_frames(frames)), Scale(), IcaSettings(), CPU)
+    result = estimate_bound(frames, method="ica", device="cpu")
     record = result.diagnostics
     curve = result.tables["by_step"].query("parameter == 'x' and frames == @result.frames")
     print(result, record["components"], "components", record["convergence"])

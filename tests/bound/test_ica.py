@@ -4,18 +4,13 @@ import json
 
 import numpy as np
 import pytest
-import torch
 from scipy import ndimage
 
-from scatterscope import InputError, load_frames
-from scatterscope.bound.ica.estimate import IcaSettings, Pair, ica_at_rest, ica_stepped
-from scatterscope.bound.scene import examine
-from scatterscope.core.units import Scale
+from scatterscope import InputError, estimate_bound
 from scatterscope.report.ica import plots
 from scatterscope.report.plot import render
 from scatterscope.simulate.exact import Photons, SpecklePixels, mixed_gaussians
 
-CPU = torch.device("cpu")
 MODEL = SpecklePixels(scale=5, shape=(20, 24), width=2.0)
 
 
@@ -23,25 +18,21 @@ def codes(result):
     return {finding.code for finding in result.findings}
 
 
-def at_rest(frames, scale=None, settings=None, whole_scene=False, **options):
-    scene = examine(load_frames(frames, **options), whole_scene)
-    return ica_at_rest(scene, scale or Scale(), settings or IcaSettings(), CPU)
+def at_rest(frames, **options):
+    return estimate_bound(frames, method="ica", **options)
 
 
-def stepped(draw, steps, names=("theta",), **settings):
-    """`draw(θ, seed)` gives (sample, feature) values."""
-    seeds = iter(range(1000))
-
-    def side(theta):
-        values = draw(theta, next(seeds))
-        return load_frames(values.reshape(len(values), 1, -1), frame_axis=0)
-
-    pairs = [
-        Pair(name, step, side(-step * axis), side(step * axis))
-        for name, axis in zip(names, np.eye(len(names)), strict=True)
-        for step in steps
-    ]
-    return ica_stepped(pairs, None, "1", "", IcaSettings(**settings), CPU)
+def stepped(draw, steps, names=("theta",), **options):
+    """`draw(θ, seed)` gives (sample, feature) values, or frames."""
+    moves = [step * axis for axis in np.eye(len(names)) for step in steps]
+    return estimate_bound(
+        minus=[draw(-move, 2 * number) for number, move in enumerate(moves)],
+        plus=[draw(move, 2 * number + 1) for number, move in enumerate(moves)],
+        step=[move.max() for move in moves],
+        parameter=[name for name in names for _ in steps],
+        method="ica",
+        **options,
+    )
 
 
 def paper_test(samples, cubed=False):
@@ -77,7 +68,7 @@ def test_the_report_has_the_three_figures(result):
 
 def test_frames_are_binned_before_they_are_shifted_and_lengths_are_physical(frames, result):
     fine = frames.repeat(2, axis=1).repeat(2, axis=2)
-    binned = at_rest(fine, Scale(6.5, 2), bin=2)
+    binned = at_rest(fine, pixel_size=6.5, magnification=2, bin=2)
     np.testing.assert_allclose(binned.crb, np.multiply(result.crb, 6.5), rtol=0.03)
     assert binned.diagnostics["step"][0] == pytest.approx(6.5)
 
@@ -87,7 +78,7 @@ def test_x_runs_along_columns_and_a_given_step_is_used():
     rate = 10 + 10 * np.exp(-(x**2) / 18 - (x + y) ** 2 / 8)
     slopes = np.reshape(np.gradient(rate)[::-1], (2, -1))
     counts = np.random.default_rng(0).poisson(rate, (12_000, *rate.shape))
-    given = at_rest(counts, settings=IcaSettings(step=1))
+    given = at_rest(counts, ica_step=1)
     np.testing.assert_allclose(given.fisher, slopes / rate.ravel() @ slopes.T, rtol=0.15)
     assert given.diagnostics["regime"] == "given"
 
@@ -125,7 +116,7 @@ def test_the_papers_gaussian_test_takes_pca_and_a_step_on_the_plateau():
 def test_the_basis_follows_the_test_unless_it_is_named():
     draw = paper_test(10_000, cubed=True)
     assert stepped(draw, [0.1]).diagnostics["basis"] == "ica"
-    assert stepped(draw, [0.1], basis="pca").diagnostics["convergence"] is None
+    assert stepped(draw, [0.1], ica_basis="pca").diagnostics["convergence"] is None
 
 
 def test_a_small_step_loses_its_noise_floor_and_a_huge_one_gives_no_bound():
@@ -149,3 +140,19 @@ def test_a_parameter_without_information_has_no_bound():
 
     found = stepped(draw, [0.2], ("real", "idle"))
     assert found.crb[0] == pytest.approx(10**-0.5, rel=0.1) and found.crb[1] is None
+
+
+def test_samples_of_other_sizes_are_refused():
+    minus, plus = MODEL.sample(500)[:, :4, :5], MODEL.sample(500)[:, :5, :4]
+    with pytest.raises(InputError, match="5×4"):
+        estimate_bound(minus=minus, plus=plus, step=0.1, method="ica")
+
+
+def test_one_option_shows_both_methods_side_by_side(cli, frames, result, tmp_path):
+    np.save(tmp_path / "frames.npy", frames)
+    options = ["--method", "both", "--no-learn", "--out", tmp_path / "report", "--json"]
+    both = cli("bound", tmp_path / "frames.npy", *options).json
+    assert (both["method"], both["comparison"]["method"]) == ("score", "ica")
+    assert both["comparison"]["crb"] == pytest.approx(result.crb)
+    assert both["crb"] == pytest.approx(result.crb, rel=0.1)
+    assert (tmp_path / "report" / "figures" / "ica_step.pdf").exists()

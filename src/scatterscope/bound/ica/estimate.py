@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,11 @@ from scatterscope.bound.ica import components, step
 from scatterscope.bound.ica.components import Basis
 from scatterscope.bound.ica.dependence import chance_dependence, dependence
 from scatterscope.bound.ica.histograms import Bins, fisher_information, jackknife
-from scatterscope.bound.ica.samples import GROUPS, Pair, Shifted, Stepped
+from scatterscope.bound.ica.samples import GROUPS, Shifted, Stepped
 from scatterscope.bound.ica.settings import IcaSettings
 from scatterscope.bound.information import Fit
 from scatterscope.bound.result import BoundResult, Picture
+from scatterscope.bound.samples import Pair
 from scatterscope.bound.scene import Scene
 from scatterscope.bound.timing import sample_findings, typical_correlation_time
 from scatterscope.bound.verdict import Verdict, judge
@@ -26,8 +26,6 @@ from scatterscope.core.findings import Finding
 from scatterscope.core.progress import track
 from scatterscope.core.units import Scale
 from scatterscope.frames.prepared import PreparedFrames
-
-__all__ = ["IcaSettings", "Pair", "ica_at_rest", "ica_stepped"]
 
 #: Below this p-value the samples are not Gaussian.
 SIGNIFICANCE = 1e-6
@@ -158,8 +156,7 @@ def _verdict(curve: _Curve, index: int, names: Sequence[str], error: np.ndarray)
     fit = Fit(0, fisher, nothing, curve.pseudo[:, index], nothing, nothing[None][:0], 1.0, nothing)
     kept_floor = np.diag(fisher - curve.pseudo[:, index].mean(axis=0)) / (np.diag(fisher) + 1e-300)
     allowance, excess = (1 + error) ** 2 - 1, 1 - (1 - kept_floor.clip(0)) / (1 + error) ** 2
-    estimate: Any = SimpleNamespace(fit=fit, allowance=allowance, excess=excess)
-    return judge(estimate, names, np.ones(len(names)))
+    return judge(fit, allowance, excess, names, np.ones(len(names)))
 
 
 def _findings(record: dict[str, Any], curve: _Curve, index: int, lost: float) -> list[Finding]:

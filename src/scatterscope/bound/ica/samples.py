@@ -6,7 +6,7 @@ rest is reserved for the test of dependence, and all of it fills the histograms.
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ import torch
 from scatterscope.bound.hot_pixels import repair
 from scatterscope.bound.ica.components import Basis
 from scatterscope.bound.ica.histograms import Bins
+from scatterscope.bound.samples import Pair
 from scatterscope.bound.scene import Scene
 from scatterscope.bound.target import Baseline, Target
 from scatterscope.bound.timing import BLOCKS
@@ -132,24 +133,14 @@ class Shifted:
         """(step, parameter, [minus, plus], component, bin) fillings for one group of frames."""
         pieces = _pieces(_group(self.frames, group), self.features)
         shares = self.shares.tolist()
-        return np.sum(
-            [self._count(self.read(*p), basis, bins, REACH, shares) for p in pieces], 0, np.int32
+        return reduce(
+            np.add, [self._count(self.read(*p), basis, bins, REACH, shares) for p in pieces]
         )
 
     def probe(self, basis: Basis, bins: Bins) -> tuple[np.ndarray, np.ndarray]:
         """Fillings and steps that are cheap enough to follow J while the basis is fitted."""
         frames = self.read(max(0, self.frames - 8192), self.frames)
         return self._count(frames, basis, bins, 1, [0.25, 1]), np.array([[0.25, 0.25], [1, 1]])
-
-
-@dataclass(frozen=True, eq=False)
-class Pair:
-    """Samples taken with the parameter `name` at θ − `step` and θ + `step`."""
-
-    name: str
-    step: float
-    minus: PreparedFrames
-    plus: PreparedFrames
 
 
 class Stepped:
@@ -176,7 +167,15 @@ class Stepped:
         if centre is not None and len(centre) >= self.frames:
             self.sets = [centre]
         self.name, self.device = pairs[0].minus.name, device
-        self.features = pairs[0].minus.shape[1] * pairs[0].minus.shape[2]
+        _, height, width = pairs[0].minus.shape
+        for frames in [*(side for pair in pairs for side in (pair.minus, pair.plus)), *self.sets]:
+            if frames.shape[1:] != (height, width):
+                raise InputError(
+                    "{}: has frames of {}×{}, but {} has {}×{}. Give frames of one size.".format(
+                        frames.name, *frames.shape[1:], self.name, height, width
+                    )
+                )
+        self.features = height * width
         _check_size(self.name, self.frames, self.features)
 
     def _reader(self, frames: PreparedFrames) -> Reader:
@@ -195,9 +194,7 @@ class Stepped:
     ) -> np.ndarray:
         def count(frames: PreparedFrames) -> np.ndarray:
             pieces, read = _pieces(_group(len(frames), group), self.features), self._reader(frames)
-            return np.sum(
-                [bins.count(basis(read(*p)))[0].cpu().numpy() for p in pieces], 0, np.int32
-            )
+            return reduce(np.add, [bins.count(basis(read(*p)))[0].cpu().numpy() for p in pieces])
 
         return np.array([[[count(pair.minus), count(pair.plus)] for pair in row] for row in rows])
 
