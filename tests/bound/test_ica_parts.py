@@ -57,7 +57,7 @@ def test_fastica_stops_when_j_has_settled_or_says_that_it_has_not():
     _, settled = components.fast_ica(white, lambda rotation: 7.0)
     values = iter(2.0 ** np.arange(100))
     _, restless = components.fast_ica(white, lambda rotation: next(values))
-    assert (settled.stopped, settled.iterations, restless.stopped) == ("settled", 10, "limit")
+    assert (settled.stopped, settled.iterations, restless.stopped) == ("settled", 15, "limit")
 
 
 @given(st.integers(2, 30), st.integers(0, 9))

@@ -15,9 +15,9 @@ from scatterscope.learn.precision import fast_precision
 MOST_ITERATIONS = 200
 #: FastICA has converged when 1 − |cos| of every component's turn is below this.
 TOLERANCE = 1e-4
-#: J is checked at this interval. It can creep for long, so it has settled only when it is within
-#: this share of both the last check and the one at a third of the iterations.
-CHECK_EVERY, SETTLED = 5, 0.01
+#: J is checked after these iterations. It can creep for long, so it has settled only when it is
+#: within `SETTLED` of its values at the last three checks, back to about a third of the iterations.
+CHECKS, SETTLED = (5, 10, 15, 22, 32, 45, 65, 95, 140), 0.01
 #: E tanh′(y) for a unit Gaussian y.
 GAUSSIAN_SLOPE = 0.6057
 CHUNK = 4096
@@ -120,7 +120,7 @@ def fast_ica(
     with fast_precision(device, count > 200):
         dtype = (rotation[:1] @ rotation[:, :1]).dtype
     chunks = [chunk.to(dtype).contiguous() for chunk in white.split(CHUNK, dim=1)]
-    history: list[Any] = [information(rotation)]
+    history: list[Any] = []
     for iteration in track(range(1, MOST_ITERATIONS + 1), "Independent components"):
         rows = rotation.to(dtype)
         update, squares = torch.zeros_like(rotation), torch.zeros_like(rotation[0])
@@ -136,9 +136,8 @@ def fast_ica(
         turn = float((1 - (rotation * previous).sum(1).abs()).max())
         if turn < TOLERANCE:
             return rotation, Convergence(iteration, "converged", turn)
-        if iteration % CHECK_EVERY == 0:
+        if iteration in CHECKS:
             history.append(information(rotation))
-            earlier = [history[-2], history[(len(history) - 1) // 3]]
-            if len(history) > 2 and np.allclose(earlier, history[-1], SETTLED, 0):
+            if len(history) > 2 and np.allclose(history[-4:], history[-1], SETTLED, 0):
                 return rotation, Convergence(iteration, "settled", turn)
     return rotation, Convergence(MOST_ITERATIONS, "limit", turn)
