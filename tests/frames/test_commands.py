@@ -120,3 +120,18 @@ def test_a_write_that_fails_leaves_the_old_file(tmp_path, suffix, failure):
     with pytest.raises((KeyboardInterrupt, InputError)):
         write_stack(out, chunks(), (4, 4, 5), overwrite=True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("suffix", LOADERS)
+def test_a_disk_without_room_gives_a_message_and_leaves_nothing(tmp_path, suffix):
+    resource = pytest.importorskip("resource")
+    np.save(tmp_path / "a.npy", np.ones((50, 64, 64), np.uint8))
+    outcome = subprocess.run(
+        [sys.executable, "-m", "scatterscope", "prepare", "a.npy", "--out", f"b{suffix}"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000)),
+    )
+    assert outcome.returncode == 2 and "free space" in outcome.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["a.npy"]

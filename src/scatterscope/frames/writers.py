@@ -33,7 +33,8 @@ def _write_tiff(path: Path, chunks: Iterator[np.ndarray], shape: Shape, dtype: n
 def _write_hdf5(path: Path, chunks: Iterator[np.ndarray], shape: Shape, dtype: np.dtype) -> None:
     import h5py
 
-    with h5py.File(path, "w") as file:
+    # Through a Python file, a full disk is an OSError, and not a failure inside HDF5's clean-up.
+    with path.open("w+b") as raw, h5py.File(raw, "w") as file:
         frames, start = file.create_dataset("frames", shape, dtype), 0
         for chunk in chunks:
             frames[start : (start := start + len(chunk))] = chunk
