@@ -98,6 +98,6 @@ def recall_summary(table: pd.DataFrame) -> list[dict[str, Any]]:
     table = table.assign(nearer_own_object=table["pcc"] > table["likeness"])
     columns = ["pcc", "neighbour_pcc", "best_recall_pcc", "nearer_own_object"]
     return [
-        {"group": group, "frames": len(part), **part[columns].mean().to_dict()}
+        {"group": group, "frames": len(part), **{name: part[name].mean() for name in columns}}
         for group, part in table.groupby("group")
     ]

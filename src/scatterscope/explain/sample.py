@@ -94,7 +94,7 @@ def draw_sample(model: Reconstructor, pairs: Pairs, seed: int) -> Sample:
         )
     return Sample(
         model,
-        Examples(features, objects, shown[kept], model.experience.binary),
+        Examples(features, objects, shown[torch.from_numpy(kept)], model.experience.binary),
         pd.DataFrame({"row": pairs.table.index, "group": group[kept]}),
         classes,
         (*pairs.frames.findings, *(Finding(code, text) for code, text in notes.items())),

@@ -142,7 +142,7 @@ def evaluate(model: Reconstructor, pairs: Pairs, blocked: str | None = None) -> 
     # Unseen objects count most, then an unseen medium, then an unseen position.
     order = seen.set_axis(found["group"]).sort_values(list(seen.columns)).index.unique()
     members = {group: (found["group"] == group).to_numpy() for group in order}
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"group": group, **_summarise(found[rows], list(measures))}
         | {"calibration_error": scores.calibration_error(reliability[rows.copy()])}
         | {"confidence": found["confidence"][rows].mean()}
@@ -168,7 +168,10 @@ def evaluate(model: Reconstructor, pairs: Pairs, blocked: str | None = None) -> 
         findings.append(Finding("only_seen_objects", message))
     return Evaluation(
         headline=top["group"],
-        **{name: top.get(name) for name in ("pcc", "baseline_pcc", "jaccard", "ssim")},
+        pcc=top["pcc"],
+        baseline_pcc=top["baseline_pcc"],
+        jaccard=top["jaccard"],
+        ssim=top.get("ssim"),
         calibration_error=top["calibration_error"],
         frames=len(pairs),
         groups=groups,

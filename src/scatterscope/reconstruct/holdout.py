@@ -57,8 +57,8 @@ def hold_out(pairs: Pairs, shown: np.ndarray, column: str | None, seed: int) -> 
                 fit = rest
     check = np.sort(rng.permutation(np.flatnonzero(checked))[:MOST_HELD_OUT])
     new = ~np.isin(media[check], media[fit])
-    rows = map(torch.from_numpy, (np.flatnonzero(fit), check, new))
-    return Holdout(*rows, media=sorted(set(media[check][new])))  # type: ignore[misc, call-arg]
+    fitted, new_media = torch.from_numpy(np.flatnonzero(fit)), sorted(set(media[check][new]))
+    return Holdout(fitted, torch.from_numpy(check), torch.from_numpy(new), new_media)
 
 
 def novelty(

@@ -191,15 +191,15 @@ class Members:
         trusted = "spectrum" in outputs and (self.explained or 0) >= TRUSTED
         seen = new if new.all() else ~new
         model.seen.fit({name: output[seen] for name, output in outputs.items()}, self.truth[seen])
-        if not self.refresh:
-            rows = new if new.any() else seen
-            names = ["spectrum"] if trusted and not new.any() else outputs
-            model.unseen.fit({name: outputs[name][rows] for name in names}, self.truth[rows])
+        if self.refresh:
+            return
+        rows = new if new.any() else seen
+        names = ["spectrum"] if trusted and not new.any() else outputs
+        model.unseen.fit({name: outputs[name][rows] for name in names}, self.truth[rows])
         for name in self.members.keys() - {*model.seen.members, *model.unseen.members}:
             del self.members[name]
-        if not self.refresh:
-            strangeness, any_medium = model.strangeness(self.features), bool(new.any()) or trusted
-            model.familiarity.set_limits(self.features["small"], strangeness, ~new, any_medium)
+        strangeness, any_medium = model.strangeness(self.features), bool(new.any()) or trusted
+        model.familiarity.set_limits(self.features["small"], strangeness, ~new, any_medium)
 
     def _validate(self) -> list[dict[str, Any]]:
         model, outputs = self.model, self._outputs()

@@ -203,13 +203,9 @@ class Reconstructor(nn.Module):
     @classmethod
     def load(cls, path: PathLike, device: str | torch.device = "auto") -> "Reconstructor":
         with open_model(path, KIND) as stored, torch.random.fork_rng(devices=[]):
-            sensor, experience = (
-                {
-                    key: tuple(v) if key.endswith("shape") else v
-                    for key, v in stored.settings[name].items()
-                }
-                for name in ("sensor", "experience")
-            )
+            sensor, experience = stored.settings["sensor"], stored.settings["experience"]
+            sensor["shape"] = tuple(sensor["shape"])
+            experience["object_shape"] = tuple(experience["object_shape"])
             arrays = section(stored.tensors, "preparation")
             preparation = Preparation.restore(stored.settings["preparation"], arrays)
             model = cls(preparation, Sensor(**sensor), Experience(**experience))

@@ -101,14 +101,15 @@ class Optics(nn.Module):
         return field.real.square() + field.imag.square() + (leak - 6).exp()
 
     def weights(self, generator: torch.Generator | None = None) -> torch.Tensor:
-        """W_t. With a `generator`, those of another diffuser: shifted a little, and uneven."""
+        """W_t. With a `generator`, those of another diffuser: shifted by about 0.3 object
+        pixels, and uneven by 10% for all tiles and 10% for each."""
         logarithm = _smooth(3 * self.reach, self.shape)
         if generator is not None:
             shape = (len(self.reach) + 2, COARSE, COARSE)
             noise = torch.randn(shape, generator=generator, device=self.reach.device)
             down, right = torch.gradient(logarithm, dim=(1, 2))
-            logarithm = logarithm + SHIFT * (noise[0, 0, 0] * down + noise[0, 0, 1] * right)
-            logarithm = logarithm + _smooth(COMMON * noise[1] + OWN * noise[2:], self.shape)
+            logarithm = logarithm + 0.3 * (noise[0, 0, 0] * down + noise[0, 0, 1] * right)
+            logarithm = logarithm + _smooth(0.1 * (noise[1] + noise[2:]), self.shape)
         return (logarithm - logarithm.amax((1, 2), keepdim=True)).exp()
 
     def correlate(
@@ -166,9 +167,6 @@ class Optics(nn.Module):
             pull = (slope * (measured - (low + high) / 2)).sum((1, 2, 3))
             found.append(coarse + (pull / (slope.square().sum((1, 2, 3)) + 1)).clamp(-0.1, 0.1))
         return torch.cat(found)
-
-
-SHIFT, COMMON, OWN = 0.3, 0.1, 0.05
 
 
 @torch.no_grad()

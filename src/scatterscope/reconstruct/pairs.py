@@ -1,6 +1,7 @@
 """Speckle frames paired with their objects, from a manifest or from two stacks."""
 
 import functools
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -64,7 +65,7 @@ class Pairs:
 
     @property
     def conditions(self) -> list[str]:
-        return [name for name in self.table if name not in ("split", "label")]
+        return [name for name in self.table.columns if name not in ("split", "label")]
 
     @property
     def is_test(self) -> np.ndarray:
@@ -207,10 +208,10 @@ def _from_manifest(source: Table, prepare: Any, options: dict[str, Any]) -> Pair
     folder = Path() if isinstance(source, pd.DataFrame) else Path(source).expanduser().parent
     speckles, objects = (_find_files(table, column, folder) for column in ("speckle", "object"))
     described = _describe(table)
-    if (again := pd.Index([Path(path).resolve() for path in speckles]).duplicated()).any():
+    if (again := pd.Series(speckles, table.index).map(os.path.realpath).duplicated()).any():
         raise InputError(
-            f"{table.attrs['name']}, row {table.index[again.argmax()]}: {speckles[again.argmax()]} "
-            "is already in an earlier row. Give each frame one row."
+            f"{table.attrs['name']}, row {again.idxmax()}: {table['speckle'][again].iloc[0]} is "
+            "already in an earlier row. Give each frame one row."
         )
     reading = {key: options.get(key) for key in ("variable", "frame_axis", "channel")}
     frames = prepare(_open_files(table, speckles, reading), **options)

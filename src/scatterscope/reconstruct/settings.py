@@ -77,4 +77,4 @@ class Settings:
         return min(4000, max(100, steps_for_epochs(20 if refresh else 60, pairs, BATCH)))
 
     def spectrum_steps(self, objects: int, refresh: bool) -> int:
-        return self.steps or (600 if refresh else min(12_000, 2000 + 5 * objects))
+        return self.steps or (600 if refresh else min(10_000, 2000 + 5 * objects))

@@ -12,6 +12,7 @@ from scatterscope.reconstruct.optics import CHUNK, Optics
 GRID = 32
 CODE = 384
 WIDTH = 512
+REFINEMENT_STEPS = 10
 #: The network's last output is the log zoom in this unit.
 ZOOM_UNIT = 0.1
 
@@ -110,32 +111,27 @@ class SpectrumModel(nn.Module):
         modelled = torch.cat([self.optics(*chunk)["spectra"] for chunk in chunks])
         return (features["spectra"] - modelled).mean(1).std((1, 2))
 
+    @torch.inference_mode(False)
     def correction(
         self, logits: torch.Tensor, code: torch.Tensor, log_zoom: torch.Tensor
     ) -> torch.Tensor:
-        """The change of logits that best explains the measured code, under a Gaussian prior."""
-        weights = self.optics.weights()
-        change = [torch.zeros_like(logits), torch.zeros_like(log_zoom)]
-        means, squares = ([torch.zeros_like(part) for part in change] for _ in range(2))
-        for step in range(1, STEPS + 1):
-            with torch.enable_grad():
-                pixels, zoom = (part.detach().requires_grad_() for part in change)
-                trial = self.optics((logits + pixels).sigmoid(), log_zoom + 0.01 * zoom, weights)
-                misfit = ((self.code(trial) - code) @ self.whitening).square().sum()
-                cost = misfit + PRIOR * pixels.square().sum() + zoom.square().sum()
-                gradients = torch.autograd.grad(cost, (pixels, zoom))
+        """The change of logits that best explains the measured code, under a unit Gaussian prior.
+
+        The zoom may change too, in units of 1%, and is the last column of `change`.
+        """
+        weights = self.optics.weights().detach()
+        change, mean, square = logits.new_zeros(3, len(logits), logits[0].numel() + 1).unbind()
+        for step in range(REFINEMENT_STEPS):
+            trial = change.detach().requires_grad_()
+            objects = (logits + trial[:, :-1].view_as(logits)).sigmoid()
+            modelled = self.code(self.optics(objects, log_zoom + 0.01 * trial[:, -1], weights))
+            cost = ((modelled - code) @ self.whitening).square().sum() + trial.square().sum()
+            (gradient,) = torch.autograd.grad(cost, trial)
             # Adam, written out: torch.optim takes a second to load, which a live frame would wait.
-            for part, gradient, mean, square in zip(change, gradients, means, squares, strict=True):
-                mean.lerp_(gradient, 1 - BETA)
-                square.lerp_(gradient.square(), 1 / step)
-                part -= (
-                    RATE
-                    * (1 - (step - 1) / STEPS)
-                    * mean
-                    / (1 - BETA**step)
-                    / (square.sqrt() + EPS)
-                )
-        return change[0]
+            mean, square = mean.lerp(gradient, 0.3), square.lerp(gradient**2, 1 / (step + 1))
+            rate = 0.6 * (1 - step / REFINEMENT_STEPS) / (1 - 0.7 ** (step + 1))
+            change = change - rate * mean / (square.sqrt() + 0.5)
+        return change[:, :-1].view_as(logits)
 
     def forward(self, features: Features, blocked: str | None = None) -> torch.Tensor:
         """Blocking a branch also blocks the refinement, which would fit what was blocked."""
@@ -144,6 +140,3 @@ class SpectrumModel(nn.Module):
             chunks = zip(*(part.split(2 * CHUNK) for part in (logits, *rest)), strict=True)
             logits = logits + self.refinement * torch.cat([self.correction(*c) for c in chunks])
         return logits.sigmoid()
-
-
-STEPS, PRIOR, RATE, BETA, EPS = 10, 1.0, 0.6, 0.7, 0.5

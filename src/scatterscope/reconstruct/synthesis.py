@@ -1,6 +1,8 @@
 """Training the spectrum model: fit the optics, then learn from objects that were never shown."""
 
 import math
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +12,7 @@ from scatterscope.learn.loop import History
 from scatterscope.learn.precision import fast_precision
 from scatterscope.learn.schedule import Step
 from scatterscope.reconstruct.examples import Examples, some_rows
-from scatterscope.reconstruct.features import Features, take
+from scatterscope.reconstruct.features import ENVELOPE, Features, take
 from scatterscope.reconstruct.objects import as_bytes, resize, truth, warp
 from scatterscope.reconstruct.optics import CHUNK, OpticsTask
 from scatterscope.reconstruct.scores import pcc
@@ -23,7 +25,13 @@ OPTICS_FRAMES = 600
 #: How often training meets each synthetic object, each time under new noise.
 REPEATS = 16
 MAX_SYNTHETIC = 1_000_000
-REAL, NOISE, HARD, WARP, ENV, LR = 0, 1.0, 0.0, 1.0, 0.0, 1.0
+#: Measured frames in each batch. A few teach what the optics miss; many would be memorised.
+MEASURED = 8
+#: The fit's residuals come from its own diffusers, so another one is taken to miss by more.
+NOISE_MARGIN = 1.2
+
+#: Codes, flat uint8 objects and log zooms.
+Lessons = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
 
 def _measured(model: SpectrumModel, examples: Examples) -> tuple[Features, torch.Tensor]:
@@ -43,11 +51,12 @@ def _modelled(model: SpectrumModel, objects: torch.Tensor, log_zoom: torch.Tenso
 def fit_optics(model: SpectrumModel, examples: Examples, steps: int, trainer: Trainer) -> None:
     """Alternate between each frame's zoom and the optics that all frames share."""
     features, objects = _measured(model, examples)
+    trainer = replace(trainer, devices=1, on_validation=None)
     for rate in (0.01,) if len(model.basis) else (0.04, 0.02):
         log_zoom = model.optics.best_zoom(objects, features["spectra"])
         task = OpticsTask(features, objects, log_zoom - log_zoom.mean())
         with torch.no_grad():
-            model.optics.affine *= log_zoom.mean().exp()
+            model.optics.affine.mul_(log_zoom.mean().exp())
         trainer.fit(model.optics, task, "Fitting the optics", steps, rate, validations=1)
 
 
@@ -77,10 +86,11 @@ class _Source:
         self.generator = torch.Generator(self.device).manual_seed(seed)
 
     def draw(self, count: int) -> tuple[torch.Tensor, torch.Tensor]:
-        pool, options = self.model.pool, {"generator": self.generator, "device": self.device}
+        pool = self.model.pool
+        options: Any = {"generator": self.generator, "device": self.device}
         objects = pool[torch.randint(len(pool), (count,), **options)] / 255
         # The fewer the objects, the further the new ones must stray from them.
-        strength = WARP * (1.0 if len(pool) > 2000 else 1.5)
+        strength = 1.0 if len(pool) > 2000 else 1.5
         objects[count // 8 :] = warp(objects[count // 8 :], self.generator, strength)
         return objects, self.model.zoom[0] + self.model.zoom[1] * torch.randn(count, **options)
 
@@ -101,8 +111,10 @@ def _principal_axes(samples: torch.Tensor) -> torch.Tensor:
 
 
 @torch.no_grad()
-def _describe_noise(model: SpectrumModel, examples: Examples, source: _Source, size: int) -> None:
-    """Measure what the optics miss. A new model also gets its basis here."""
+def _describe_noise(
+    model: SpectrumModel, examples: Examples, source: _Source, size: int
+) -> Lessons:
+    """Measure what the optics miss, and return the frames used. A new model gets its basis."""
     features, objects = _measured(model, examples)
     log_zoom = model.optics.best_zoom(objects, features["spectra"])
     modelled = _modelled(model, objects, log_zoom)
@@ -120,13 +132,14 @@ def _describe_noise(model: SpectrumModel, examples: Examples, source: _Source, s
         model.basis = axes / deviation[:, None]
         total = ((samples @ axes).var(0) + (residuals @ model.basis).var(0)).sqrt().clamp(1)
         model.gain = total.rsqrt() / total.mean().sqrt()
-    blotches = residuals[:, -144:].std(0)[:, None] * model.basis[-144:]
+    # Much of the envelope's noise is fixed to the diffuser, and so missing from the residuals.
+    blotches = residuals[:, -(ENVELOPE**2) :].std(0)[:, None] * model.basis[-(ENVELOPE**2) :]
     residuals = residuals @ model.basis
     covariance = residuals.T.cov()
     # A few hundred frames give the variances well, and the covariances only roughly.
     trust = len(residuals) / (len(residuals) + CODE / 2)
     covariance = trust * covariance + (1 - trust) * covariance.diag().diag()
-    covariance += ENV * blotches.T @ blotches
+    covariance += 2 * blotches.T @ blotches
     if not new:
         share = min(1.0, len(residuals) / 100)
         covariance = share * covariance + (1 - share) * model.noise @ model.noise.T
@@ -135,59 +148,48 @@ def _describe_noise(model: SpectrumModel, examples: Examples, source: _Source, s
     others = (source.features(objects, log_zoom) + model.centre - modelled) @ model.basis
     factor = torch.linalg.cholesky((covariance + others.T.cov()).double())
     model.whitening = torch.linalg.inv(factor).T.float().contiguous()
+    return model.code(features) - model.offset, as_bytes(objects).flatten(1), log_zoom
 
 
+@torch.no_grad()
+def _synthesise(source: _Source, batches: int) -> Lessons:
+    parts = []
+    for _ in track(range(batches), "Synthesising speckle", batches):
+        objects, log_zoom = source.draw(BATCH)
+        features = source.features(objects, log_zoom)
+        with fast_precision(source.device):
+            parts.append((features @ source.model.basis, as_bytes(objects).flatten(1), log_zoom))
+    codes, objects, log_zoom = map(torch.cat, zip(*parts, strict=True))
+    return codes, objects, log_zoom
+
+
+@dataclass(frozen=True, eq=False)
 class InverseTask:
-    """Synthetic codes under fresh noise, to objects."""
+    """From codes under fresh noise to objects, whose grey edges teach more than binary ones."""
 
-    def __init__(
-        self, model: SpectrumModel, source: _Source, count: int, held_out: Examples | None, real
-    ) -> None:
-        objects, zooms, codes = [], [], []
-        chunks = math.ceil(count / BATCH) + 1
-        with torch.no_grad():
-            for _ in track(range(chunks), "Synthesising speckle", chunks):
-                shown, log_zoom = source.draw(BATCH)
-                features = source.features(shown, log_zoom)
-                with fast_precision(source.device):
-                    codes.append(features @ model.basis)
-                objects.append(as_bytes(shown).flatten(1))
-                zooms.append(log_zoom)
-            self.noise, self.gain = model.noise.T * model.gain, model.gain
-            if held_out is None:
-                noise = torch.randn(BATCH, CODE, generator=source.generator, device=source.device)
-                self.check = codes[0] * self.gain + noise @ self.noise, objects[0] / 255
-            else:
-                features, shown = _measured(model, held_out)
-                self.check = (model.code(features) - model.offset) * self.gain, shown.flatten(1)
-            features, shown = _measured(model, real)
-            self.real = (
-                (model.code(features) - model.offset) * self.gain,
-                shown.flatten(1),
-                model.optics.best_zoom(shown, features["spectra"]),
-            )
-        self.objects, self.zooms, self.codes = (torch.cat(p[1:]) for p in (objects, zooms, codes))
+    synthetic: Lessons
+    measured: Lessons
+    check: tuple[torch.Tensor, torch.Tensor]
+    noise: torch.Tensor
+    gain: torch.Tensor
 
     def loss(self, model: Inverse, step: Step) -> torch.Tensor:
-        rows = step.indices(len(self.codes), BATCH)
+        made = step.indices(len(self.synthetic[0]), BATCH - MEASURED)
+        real = step.indices(len(self.measured[0]), MEASURED)
         codes, objects, zooms = (
-            values[rows].to(step.device) for values in (self.codes, self.objects, self.zooms)
+            torch.cat([ours[made], theirs[real]]).to(step.device)
+            for ours, theirs in zip(self.synthetic, self.measured, strict=True)
         )
         noise = torch.randn(BATCH, CODE, generator=step.generator, device=step.device)
-        objects = objects / 255
-        codes = codes * self.gain.to(noise)
-        if REAL:
-            r = torch.randint(len(self.real[0]), (REAL,))
-            codes[:REAL], objects[:REAL], zooms[:REAL] = (v[r] for v in self.real)
-        objects = objects.lerp((objects > 0.5).float(), HARD)
         with fast_precision(step.device):
-            logits, log_zoom = model(codes + NOISE * noise @ self.noise.to(noise))
+            noisy = codes + NOISE_MARGIN * noise @ self.noise.to(noise).T
+            logits, log_zoom = model(noisy * self.gain.to(noise))
         zoom_loss = F.smooth_l1_loss(log_zoom / ZOOM_UNIT, zooms / ZOOM_UNIT)
-        return F.binary_cross_entropy_with_logits(logits, objects) + 0.02 * zoom_loss
+        return F.binary_cross_entropy_with_logits(logits, objects / 255) + 0.02 * zoom_loss
 
     def validate(self, model: Inverse, device: torch.device) -> dict[str, float]:
         codes, objects = (values.to(device) for values in self.check)
-        logits = model(codes)[0]
+        logits = model(codes * self.gain.to(device))[0]
         loss = F.binary_cross_entropy_with_logits(logits, objects)
         return {"validation_loss": float(loss), "pcc": float(pcc(logits.sigmoid(), objects).mean())}
 
@@ -200,18 +202,22 @@ def fit_inverse(
     rate: float,
     trainer: Trainer,
 ) -> History:
-    """Train the network on `model.pool`, as the fitted optics would show it."""
+    """Train the network on `model.pool`. Without `held_out`, synthetic frames validate it."""
     source = _Source(model, trainer.seed + (held_out is None))
     if not len(model.basis):
-        with torch.no_grad():
-            model.network.last.bias[:-1] = (model.pool / 255).mean(0).flatten().logit(1e-3)
-    _describe_noise(model, examples, source, size=min(2048, 128 + 2 * steps))
-    task = InverseTask(
-        model, source, min(MAX_SYNTHETIC, steps * BATCH // REPEATS), held_out, examples
-    )
-    return trainer.fit(
-        model.network, task, "Training the spectrum model", steps, LR * rate, decay=0.1
-    )
+        mean = model.pool[some_rows(len(model.pool), 4096)].float().mean(0) / 255
+        model.network.last.bias.data[:-1] = mean.flatten().logit(1e-3)
+    measured = _describe_noise(model, examples, source, size=min(2048, 128 + 2 * steps))
+    if held_out is None:
+        codes, objects, _ = _synthesise(source, 1)
+        noise = torch.randn(codes.shape, generator=source.generator, device=source.device)
+        check = codes + noise @ model.noise.T, objects / 255
+    else:
+        features, objects = _measured(model, held_out)
+        check = model.code(features) - model.offset, objects.flatten(1)
+    synthetic = _synthesise(source, min(MAX_SYNTHETIC // BATCH, math.ceil(steps / REPEATS)))
+    task = InverseTask(synthetic, measured, check, model.noise, model.gain)
+    return trainer.fit(model.network, task, "Training the spectrum model", steps, rate, decay=0.1)
 
 
 @torch.no_grad()

@@ -27,7 +27,7 @@ from scatterscope.reconstruct.pairs import Pairs, read_objects
 from scatterscope.reconstruct.settings import Settings
 from scatterscope.reconstruct.trainer import Trainer
 
-MAX_PAIRS = 100_000
+MAX_PAIRS = 50_000
 MAX_EXTRA_OBJECTS = 200_000
 
 
@@ -191,7 +191,7 @@ def train(
         forward_model_fit=members.explained,
         validation=validation,
         parameters=sum(p.numel() for p in model.parameters())
-        + (model.members["ridge"].weights.numel() if "ridge" in model.members else 0),
+        + (model.state_dict().get("members.ridge.weights", torch.empty(0)).numel()),
         seconds=time.perf_counter() - began,
         history=members.history,
         model=model.eval(),
@@ -216,7 +216,7 @@ def _record_experience(
     prints = [fingerprints(examples.objects[examples.shown[rows].unique()]), fingerprints(extra)]
     known = torch.cat([model.fingerprints.cpu(), *map(torch.from_numpy, prints)])
     model.fingerprints = known.unique().to(model.device)
-    met = pairs.table[pairs.conditions].iloc[rows.numpy()].drop_duplicates().to_dict("records")
+    met: Any = pairs.table[pairs.conditions].iloc[rows.numpy()].drop_duplicates().to_dict("records")
     was = model.experience
     conditions = was.conditions + [row for row in met if row not in was.conditions]
     model.experience = replace(was, holdout=column or was.holdout, conditions=conditions)

@@ -1,5 +1,6 @@
 """The report on why a model generalises."""
 
+import functools
 from pathlib import Path
 
 import matplotlib as mpl
@@ -36,13 +37,13 @@ def _map(result: Explanation, stage: str, by: str, classes: pd.Series) -> Plot:
     training = (data["group"] == TRAINING).to_numpy()
 
     def paint(axes: Axes) -> None:
-        style = {"linewidths": 0, "rasterized": True}
+        dots = functools.partial(axes.scatter, linewidths=0, rasterized=True)
         for place, group in enumerate(groups):
             corner = np.array([1.05 * (place % columns), -1.3 * (place // columns)])
             own = (data["group"] == group).to_numpy()
             if place:
-                axes.scatter(*(points[training][:3000] + corner).T, 4, "0.88", **style)
-            axes.scatter(*(points[own] + corner).T, 9 if place else 5, colours[own], **style)
+                dots(*(points[training] + corner).T, s=4, c="0.88")
+            dots(*(points[own] + corner).T, s=9 if place else 5, c=colours[own])
             axes.add_patch(mpl.patches.Rectangle(tuple(corner), 1, 1, fill=False, ec="0.7"))
             title = literal(group).replace(", ", ",\n")
             axes.text(corner[0] + 0.5, corner[1] + 1.02, title, ha="center", va="bottom", size=8)

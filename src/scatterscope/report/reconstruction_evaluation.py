@@ -36,7 +36,7 @@ def _against(result: Evaluation, column: str, number: int) -> Plot:
     kept = pd.Series(True, table.index)
     if others:
         counts = values.groupby(others)[column].transform("nunique")
-        rest = values.loc[counts.idxmax(), others]
+        rest = values[others].iloc[int(counts.argmax())]
         kept = (values[others] == rest).all(axis=1)
         fixed = ", at " + ", ".join(f"{name} {value:g}" for name, value in rest.items())
     curve = table["group"].str.replace(r"(un)?seen (position|setting), ", "", regex=True)
