@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import torch
+from numpy.typing import ArrayLike
 from torch import nn
 
 from scatterscope.core.errors import require_choice, require_range
@@ -89,6 +90,6 @@ class Trained:
 
     estimator: Estimator
     errors: torch.Tensor
-    limits: tuple[tuple[float, float], tuple[float, float]]
+    limits: ArrayLike
     history: History | None = None
     findings: tuple[Finding, ...] = ()

@@ -1,15 +1,14 @@
 """Training frames in memory, each with the known position of its target."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from scatterscope.core.errors import InputError
 from scatterscope.core.progress import track
 from scatterscope.frames.prepared import PreparedFrames, bin_frames
+from scatterscope.locate.maps import pooled, rolled
 
 MIN_FRAMES = 100
 #: Of a longer recording, evenly spread stretches are kept.
@@ -37,9 +36,13 @@ class Examples:
     def __getitem__(self, chosen: torch.Tensor | slice) -> "Examples":
         return Examples(self.maps[chosen], self.positions[chosen], self.time[chosen])
 
-    def moved(self, by: torch.Tensor) -> "Examples":
-        """The same maps, with `by` added to their positions."""
-        return replace(self, positions=self.positions + by)
+    def recentre(self) -> None:
+        """Roll the maps by whole pixels, until each target is within half a pixel of zero."""
+        whole = self.positions.round()
+        for block in whole.any(1).nonzero()[:, 0].split(256):
+            if len(block):
+                self.maps[block] = rolled(self.maps[block], -whole[block].long())
+        self.positions.sub_(whole)
 
     @property
     def covers_phases(self) -> bool:
@@ -56,8 +59,16 @@ class Examples:
         return (~held).nonzero()[:, 0], held.nonzero()[:, 0]
 
 
+def spread_out(indices: torch.Tensor, most: int) -> torch.Tensor:
+    """At most `most` of `indices`, evenly spaced."""
+    count = min(len(indices), most)
+    return indices[torch.arange(count) * len(indices) // count]
+
+
 def _displaced(frames: np.ndarray, x: int, y: int) -> np.ndarray:
     """Frames moved by whole pixels, with their edges mirrored."""
+    if x == y == 0:
+        return frames
     height, width = frames.shape[1:]
     margins = ((0, 0), (max(y, 0), max(-y, 0)), (max(x, 0), max(-x, 0)))
     top, left = max(-y, 0), max(-x, 0)
@@ -67,25 +78,20 @@ def _displaced(frames: np.ndarray, x: int, y: int) -> np.ndarray:
 def gather(
     frames: PreparedFrames,
     positions: np.ndarray | None,
-    to_maps: Callable[[torch.Tensor], torch.Tensor],
     pool: int = 1,
     crop: tuple[slice, slice] = (slice(None), slice(None)),
+    static: np.ndarray | None = None,
 ) -> Examples:
     """Read `frames` as examples. `positions` are unbinned pixels; None is a target at rest.
 
-    `to_maps` turns prepared frames into maps that are `pool` times coarser, of which `crop` is
-    kept. Binning from another first pixel moves the target by an exact fraction of a bin, with no
+    The prepared frames, less any `static` map, are binned by a further `pool`, and `crop` of that
+    is kept. Binning from another first pixel moves the target by an exact fraction of a bin, with no
     interpolation, so successive examples take the phases of the bins in turn.
     """
-    if len(frames) < MIN_FRAMES:
-        raise InputError(
-            f"{frames.name}: {len(frames)} frames are too few to train on. Record at least "
-            f"{MIN_FRAMES}; thousands come closer to the bound."
-        )
     cell = frames.bin * pool
     steps = np.unique(np.arange(4) * cell // 4) - cell // 2
     phases = np.array([(x, y) for y in steps for x in steps])
-    shape = to_maps(torch.from_numpy(frames.read(0, 1)))[..., crop[0], crop[1]].shape[1:]
+    shape = pooled(torch.zeros(1, *frames.shape[1:]), pool)[..., crop[0], crop[1]].shape[1:]
     room = max(MIN_FRAMES, MAX_BYTES // (4 * math.prod(shape)))
     copies = int(np.clip(min(_WANTED, room) // len(frames), 1, len(phases)))
     size = min(frames.chunk_frames(binned=False), max(1, room // 50))
@@ -99,10 +105,13 @@ def gather(
     maps = torch.empty(len(time), *shape)
     for start in track(starts.tolist(), "Reading frames", len(starts)):
         chunk = frames.read(start, start + size, binned=False)
+        if static is not None:
+            spread = static.repeat(frames.bin, 0).repeat(frames.bin, 1)
+            chunk[:, : spread.shape[0], : spread.shape[1]] -= spread
         rows = np.arange(*np.searchsorted(time, [start, start + size]))
         for number, (x, y) in enumerate(phases):
             if len(chosen := rows[phase[rows] == number]):
-                binned = bin_frames(_displaced(chunk[time[chosen] - start], x, y), frames.bin)
-                maps[chosen] = to_maps(torch.from_numpy(binned))[..., crop[0], crop[1]]
+                binned = bin_frames(_displaced(chunk[time[chosen] - start], x, y), cell)
+                maps[chosen, 0] = torch.from_numpy(binned[:, crop[0], crop[1]])
     where = phases[phase] + (0 if positions is None else positions[time])
     return Examples(maps, torch.from_numpy(where / cell).float(), torch.from_numpy(time))

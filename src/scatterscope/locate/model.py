@@ -17,6 +17,7 @@ from scatterscope.core.progress import track
 from scatterscope.core.units import Scale
 from scatterscope.frames.prepared import Preparation, PreparedFrames
 from scatterscope.learn.files import open_model, prefixed, section, write_model
+from scatterscope.locate.equivariant.network import Equivariant
 from scatterscope.locate.estimator import Estimator
 from scatterscope.locate.paper.classical import METHODS
 from scatterscope.locate.paper.estimators import Classical, Network
@@ -37,7 +38,7 @@ class Position(NamedTuple):
 
 def _build(settings: Mapping[str, Any]) -> Estimator:
     if settings["family"] == DEFAULT:
-        raise NotImplementedError
+        return Equivariant(**settings)
     return Classical(**settings) if settings["family"] in METHODS else Network(**settings)
 
 

@@ -56,7 +56,7 @@ def _coordconv(depth: int, out_size: int, kernel: int, filters: int) -> Preset:
 
 
 PRESETS = {
-    DEFAULT: Preset(DEFAULT, {"channels": 8, "batch_size": 128, "learning_rate": 5e-3}),
+    DEFAULT: Preset(DEFAULT, {"channels": 16, "batch_size": 64, "learning_rate": 5e-3}),
     "maximum": Preset("maximum", {}),
     "gaussian": Preset("gaussian", {}),
     "dense": _network("dense", 256, 1e-3, depth=10, out_size=13, first_nodes=420, nodes=420),

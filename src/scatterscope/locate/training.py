@@ -14,7 +14,9 @@ from scatterscope.core.units import Scale
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.learn import loop
 from scatterscope.learn.checkpoints import Checkpoints
+from scatterscope.locate.equivariant.training import train_equivariant
 from scatterscope.locate.estimator import Recipe
+from scatterscope.locate.examples import MIN_FRAMES
 from scatterscope.locate.model import Localiser
 from scatterscope.locate.paper.classical import METHODS
 from scatterscope.locate.paper.estimators import train_classical, train_network
@@ -74,9 +76,14 @@ def train(
 ) -> Training:
     """Train on a target at rest, or at `positions`: (frame, 2) unbinned pixels on camera axes."""
     scale, target = scale or Scale(), resolve_device(device)
-    if min(frames.shape[1:]) < 8:
+    if len(frames) < MIN_FRAMES:
         raise InputError(
-            "{}: prepared frames of {}×{} are too small to shift a target in. At least 8×8 are "
+            f"{frames.name}: {len(frames)} frames are too few to train on. Record at least "
+            f"{MIN_FRAMES}; thousands come closer to the bound."
+        )
+    if min(frames.shape[1:]) < 10:
+        raise InputError(
+            "{}: prepared frames of {}×{} are too small to shift a target in. At least 10×10 are "
             "needed: bin less, or widen --region.".format(frames.name, *frames.shape[1:])
         )
     fit = functools.partial(
@@ -89,7 +96,7 @@ def train(
     )
     family = PRESETS[recipe.arch].family
     if family == DEFAULT:
-        raise NotImplementedError
+        trained = train_equivariant(frames, positions, recipe, fit, seed)
     elif family in METHODS:
         trained = train_classical(frames, positions, family)
     else:

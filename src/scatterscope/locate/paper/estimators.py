@@ -17,10 +17,11 @@ from scatterscope.learn.precision import fast_precision
 from scatterscope.learn.schedule import Schedule, Step, steps_for_epochs
 from scatterscope.locate.estimator import Estimates, Estimator, Fit, Recipe, Trained
 from scatterscope.locate.examples import Examples, gather
+from scatterscope.locate.maps import pooled
 from scatterscope.locate.paper.bias import BiasSpline
 from scatterscope.locate.paper.classical import METHODS
 from scatterscope.locate.paper.layers import BODIES
-from scatterscope.locate.paper.shifts import default_range, normalised, pooled, pooling, shifted
+from scatterscope.locate.paper.shifts import default_range, normalised, pooling, shifted
 from scatterscope.locate.presets import PRESETS
 
 PAPER_EPOCHS = 50
@@ -165,7 +166,7 @@ def train_network(
     batch_size, learning_rate = layers.pop("batch_size"), layers.pop("learning_rate")
     reach = default_range(frames.shape) if recipe.range is None else recipe.range / frames.bin
     require_range("--range", reach * frames.bin, 0, min(frames.shape[1:]) * frames.bin / 2)
-    examples = gather(frames, positions, lambda block: pooled(block, pool), pool)
+    examples = gather(frames, positions, pool)
     training, held_out = examples.split()
     task = _Shifting(
         examples, training, held_out, reach / pool, batch_size, not examples.covers_phases

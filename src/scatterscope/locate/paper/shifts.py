@@ -3,9 +3,9 @@
 import math
 
 import torch
-from torch.nn.functional import avg_pool2d
 
 from scatterscope.locate.examples import Examples
+from scatterscope.locate.maps import interpolated, rolled
 
 
 def pooling(shape: tuple[int, ...]) -> int:
@@ -16,11 +16,6 @@ def pooling(shape: tuple[int, ...]) -> int:
 def default_range(shape: tuple[int, ...]) -> float:
     """The paper's ±40 pixels of 128, for frames of this shape."""
     return min(shape[-2:]) * 40 / 128
-
-
-def pooled(frames: torch.Tensor, pool: int) -> torch.Tensor:
-    """(frame, row, column) frames as binned maps of one channel."""
-    return avg_pool2d(frames[:, None], pool) if pool > 1 else frames[:, None]
 
 
 def normalised(maps: torch.Tensor) -> torch.Tensor:
@@ -36,15 +31,7 @@ def shifted(
     What leaves at one edge enters at the other, as a blank margin would give the shift away.
     Without `interpolate` the shifts are whole pixels, which leave the noise as it is.
     """
-    maps, shift = examples.maps, wanted - examples.positions
-    count, _, height, width = maps.shape
+    shift = wanted - examples.positions
     if interpolate:
-        along_x = torch.fft.rfftfreq(width) * shift[:, 0, None, None, None]
-        along_y = torch.fft.fftfreq(height)[:, None] * shift[:, 1, None, None, None]
-        ramp = torch.exp(-2j * math.pi * along_x) * torch.exp(-2j * math.pi * along_y)
-        return torch.fft.irfft2(torch.fft.rfft2(maps) * ramp, (height, width)), wanted
-    shift = shift.round().long()
-    columns = (torch.arange(width) - shift[:, :1]) % width
-    rows = (torch.arange(height) - shift[:, 1:]) % height
-    source = (rows[:, :, None] * width + columns[:, None, :]).reshape(count, -1)
-    return maps.reshape(count, -1).gather(1, source).view_as(maps), examples.positions + shift
+        return interpolated(examples.maps, shift), wanted
+    return rolled(examples.maps, shift.round().long()), examples.positions + shift.round()

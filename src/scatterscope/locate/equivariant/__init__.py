@@ -1,0 +1,1 @@
+"""The default localiser: a shift-equivariant network that gives a posterior over position."""

@@ -1,0 +1,124 @@
+"""Where the target is in the training frames, and so where the template and the range lie."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from scatterscope.bound.hot_pixels import repair
+from scatterscope.bound.scene import Scene, look
+from scatterscope.bound.timing import BLOCKS
+from scatterscope.core.errors import InputError
+from scatterscope.frames.prepared import PreparedFrames, bin_frames, load_frames
+from scatterscope.locate.equivariant.features import MARGIN
+from scatterscope.locate.maps import rolled
+
+#: A target that spans more pixels than this is binned further.
+_WIDEST = 56
+_SMALLEST_CROP = 24
+#: Of a whole scene, the template covers at most this many pixels along each side.
+_WIDEST_SCENE = 96
+
+_REMEDY = (
+    "Record frames without the target and give them as --background. If everything in the frames "
+    "moves together, add --whole-scene."
+)
+_REFUSALS = {
+    "no_target": "no target stands out from the noise. Check that it is in view, or record more.",
+    "static_background": "the frames show a pattern, such as static speckle or vignetting, that "
+    f"cannot be told from the target and would be learned as part of it. {_REMEDY}",
+    "several_targets": "the frames show separate structures, and one may be static. Keep the "
+    f"target alone with --region. Or: {_REMEDY}",
+    "target_at_edge": "the only structure lies at the frame's edge. Move the target or --region.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Training takes `crop` of the frames, after binning them by a further `pool`.
+
+    `clear` marks the crop's pixels without target, and is None for a whole scene. `degree` is that
+    of the smooth background there. `static` holds the excess of hot pixels, in prepared frames.
+    `positions` are unbinned pixels from the crop's target, which itself lies at `origin`.
+    """
+
+    pool: int
+    crop: tuple[slice, slice]
+    clear: np.ndarray | None
+    degree: int
+    static: np.ndarray
+    positions: np.ndarray
+    origin: np.ndarray
+
+    @property
+    def box(self) -> list[tuple[int, int]]:
+        """The (start, stop) of the template along rows and columns."""
+        return [(part.start + MARGIN, part.stop - MARGIN) for part in self.crop]
+
+
+def _aligned_sample(frames: PreparedFrames, positions: np.ndarray) -> PreparedFrames:
+    """Stretches of the frames, each rolled until its target is at zero."""
+    size = int(np.clip(2e7 // math.prod(frames.shape[1:]), 200, 10_000)) // BLOCKS
+    size, blocks = min(size, len(frames) // BLOCKS), []
+    for start in np.linspace(0, len(frames) - size, BLOCKS).astype(int):
+        shift = torch.from_numpy(-positions[start : start + size] / frames.bin).round().long()
+        blocks.append(rolled(torch.from_numpy(frames.read(start, start + size))[:, None], shift))
+    # Shuffled, as what is left of the target's steps would pass for drift.
+    sample = torch.cat(blocks)[:, 0].numpy()
+    return load_frames(np.random.default_rng(0).permutation(sample))
+
+
+def _in_prepared_pixels(scene: Scene, image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """A map of the scene's view, placed where the view lies on average."""
+    view = scene.frames.view
+    whole = np.zeros([side * view.stride for side in shape], image.dtype)
+    top, left = view.offsets.mean(axis=0).round().astype(int)
+    whole[top : top + image.shape[0], left : left + image.shape[1]] = image
+    return whole[:: view.stride, :: view.stride]
+
+
+def _span(covered: np.ndarray, most: float) -> slice:
+    """The target's extent along an axis with a rim, in an even number of pixels."""
+    first, last = np.flatnonzero(covered)[[0, -1]].tolist()
+    length = min(max(1.3 * (last + 1 - first) + 2 * MARGIN, _SMALLEST_CROP), most, len(covered))
+    length = int(length) // 2 * 2
+    start = int(np.clip((first + last + 1 - length) // 2, 0, len(covered) - length))
+    return slice(start, start + length)
+
+
+def find_layout(frames: PreparedFrames, positions: np.ndarray | None, whole_scene: bool) -> Layout:
+    """Find the target's localised structure, or refuse frames in which it cannot be told apart."""
+    shape, origin = frames.shape[1:], np.zeros(2)
+    if positions is not None:
+        origin = np.median(positions, axis=0)
+        positions = positions - origin
+    moves = positions is not None and np.abs(positions).max() > frames.bin
+    scene = look(_aligned_sample(frames, positions) if moves else frames, whole_scene)  # type: ignore[arg-type]
+    if scene.target is None:
+        raise InputError(f"{frames.name}: {_REFUSALS[scene.findings[0].code]}")
+    view = scene.frames.view
+    if positions is None:
+        path = (view.offsets - view.offsets.mean(axis=0).round())[:, ::-1] * view.pitch
+        positions = path[np.arange(len(frames)) * BLOCKS // len(frames)]
+    support = _in_prepared_pixels(scene, scene.target.support, shape)
+    taken = _in_prepared_pixels(scene, ~scene.target.clear, shape)
+    widest = max(np.count_nonzero(support.any(axis)) for axis in (0, 1))
+    pool = math.ceil(widest / (2 * _WIDEST_SCENE if whole_scene else _WIDEST))
+    pool = max(1, min(pool, min(shape) // 12))
+    support, taken = (bin_frames(mask, pool) > 0 for mask in (support, taken))
+    rows, columns = (
+        _span(support.any(1 - axis), min(_WIDEST_SCENE, 0.9 * size) if whole_scene else math.inf)
+        for axis, size in enumerate(support.shape)
+    )
+    brightness = scene.frames.survey.brightness
+    excess = (brightness - repair(brightness, scene.hot)) * (not moves)
+    return Layout(
+        pool,
+        (rows, columns),
+        None if whole_scene else ~taken[rows, columns],
+        0 if scene.background else scene.target.degree,
+        _in_prepared_pixels(scene, excess.astype(np.float32), shape),
+        positions,
+        origin,
+    )
