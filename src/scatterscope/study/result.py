@@ -1,0 +1,40 @@
+"""The results of a study."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from scatterscope.core.results import DETAIL, Result
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Study(Result):
+    """`table` is results.csv, which repeats exactly, and `timings` is timings.csv, which does not.
+
+    `identity` is a hash of the spec, the input's contents and the code.
+    """
+
+    kind = "study"
+    title = "Study"
+
+    name: str
+    description: str
+    task: str
+    simulated: bool
+    runs: int
+    tasks: int
+    identity: str
+    table: pd.DataFrame = field(metadata=DETAIL)
+    timings: pd.DataFrame = field(metadata=DETAIL)
+    figures: tuple[Any, ...] = field(metadata=DETAIL)
+
+    def summary(self) -> list[tuple[str, str]]:
+        return [
+            ("Title", self.name),
+            ("Task", f"{self.task}, on {'simulated' if self.simulated else 'your'} frames"),
+            (
+                "Size",
+                f"{self.runs:,} runs, {self.tasks:,} tasks, {len(self.table):,} rows of results",
+            ),
+        ]

@@ -1,0 +1,186 @@
+"""From a spec to its results: check every run, do the tasks, and gather the rows."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from scatterscope.core.errors import InputError, require_choice
+from scatterscope.core.findings import Finding
+from scatterscope.core.progress import track
+from scatterscope.study import diffusers, targets
+from scatterscope.study.cluster import Pool
+from scatterscope.study.job import Inputs, Job
+from scatterscope.study.result import Study
+from scatterscope.study.search import COLUMNS, Plan, grid_size, run_search
+from scatterscope.study.sections import blaming
+from scatterscope.study.spec import Case, Figure, Spec, merged
+from scatterscope.study.store import Row, Task, digest
+
+BUILDERS = {
+    "bound": targets.bound_job,
+    "locate": targets.locate_job,
+    "reconstruct": diffusers.reconstruct_job,
+    "speckle": diffusers.speckle_job,
+}
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A spec whose every run has been checked and turned into tasks. Nothing has run yet."""
+
+    spec: Spec
+    inputs: Inputs
+    jobs: tuple[Job, ...]
+    figures: tuple[Figure, ...]
+
+    @property
+    def identity(self) -> str:
+        """The same for two studies only if their results are."""
+        return digest(
+            [self.spec.top.model_dump(), [task.key for job in self.jobs for task in job.tasks]]
+        )
+
+
+def _job(spec: Spec, inputs: Inputs, case: Case, model: Mapping[str, Any]) -> Job:
+    run = case.run.model_copy(update={"model": merged(case.run.model, model)})
+    return BUILDERS[spec.top.task](run, case.repeat, inputs)
+
+
+def check(spec: Spec, device: str) -> Checked:
+    """Refuse any mistake in a run, a search space or a figure."""
+    inputs = Inputs(spec.folder, device)
+    jobs = tuple(
+        _job(spec, inputs, case, {})
+        for case in track(spec.cases, "Checking the spec and its input", len(spec.cases))
+    )
+    groups = list(dict.fromkeys(name for job in jobs for name in job.groups))
+    metrics = list(dict.fromkeys(name for job in jobs for name in job.metrics))
+    if spec.search is not None:
+        if jobs[0].trial is None:
+            raise InputError(
+                f"search tunes a model, but the task {spec.top.task} has none. Remove it."
+            )
+        grid_size(spec.search)
+        for name, values in spec.search.space.items():
+            with blaming(f"search.space.{name}"):
+                if len(set(values)) < max(1, len(values)):
+                    raise InputError("must list at least one value, and none twice.")
+                for case in spec.cases:
+                    for value in values:
+                        _job(spec, inputs, case, {name: value})
+        for job in jobs:
+            assert job.trial is not None
+            job.trial(1)
+        groups, metrics = [*spec.search.space], ["score", *COLUMNS]
+    if clash := set(spec.axes) & {*groups, *metrics, "repeat", "findings"}:
+        raise InputError(f"sweep: {min(clash)} is also a column of the results. Name it otherwise.")
+    for figure in spec.figures:
+        for key in ("x", "y", "lines", "rows", "where"):
+            for name in figure.columns(key):
+                require_choice(
+                    f"figures.{key}",
+                    name,
+                    metrics if key == "y" else dict.fromkeys([*spec.axes, *groups, *metrics]),
+                )
+    names = ["budget"] if spec.search else []
+    names += [*spec.axes, *([] if spec.search else groups)]
+    default = [Figure(x=names[0], y=metrics[0], lines=names[1:])] if names else []
+    return Checked(spec, inputs, jobs, spec.figures or tuple(default))
+
+
+def _single(job: Job) -> Plan:
+    first, *others = yield job.tasks
+    for (other,) in others:
+        first = [
+            row | other | {"findings": row.get("findings", []) + other.get("findings", [])}
+            for row in first
+        ]
+    return first
+
+
+def _plan(checked: Checked, case: Case, job: Job) -> Plan:
+    if checked.spec.search is None:
+        return _single(job)
+
+    def trial(values: Mapping[str, Any], share: float) -> Task:
+        make = _job(checked.spec, checked.inputs, case, values).trial
+        assert make is not None
+        return make(share)
+
+    return run_search(checked.spec.search, trial, case.run.seed + case.repeat)
+
+
+def execute(checked: Checked, pool: Pool) -> Study:
+    """Advance all runs together, a round of tasks at a time."""
+    spec, store = checked.spec, pool.store
+    plans = [_plan(checked, *pair) for pair in zip(spec.cases, checked.jobs, strict=True)]
+    waiting = {number: next(plan) for number, plan in enumerate(plans)}
+    rows: dict[int, list[Row]] = {}
+    used: dict[str, Task] = {}
+    while waiting:
+        wanted = [task for tasks in waiting.values() for task in tasks]
+        used |= {part.key: part for task in wanted for part in task.ancestry()}
+        pool.run(wanted)
+        for number, tasks in list(waiting.items()):
+            records = [store.record(task) for task in tasks]
+            if None in records:
+                raise InputError(
+                    f"{store.folder}: a finished task has vanished. Run the study again."
+                )
+            try:
+                waiting[number] = plans[number].send(
+                    [record["rows"] for record in records if record]
+                )
+            except StopIteration as done:
+                rows[number] = done.value
+                del waiting[number]
+
+    table = [case.labels | row for number, case in enumerate(spec.cases) for row in rows[number]]
+    records = {key: store.record(task) for key, task in used.items()}
+    timings = [
+        {
+            "task": key,
+            "seconds": r["seconds"],
+            "cpu_seconds": r["cpu_seconds"],
+            "cached": key not in pool.computed,
+        }
+        for key, r in records.items()
+        if r is not None
+    ]
+    return Study(
+        name=spec.top.title,
+        description=spec.top.description,
+        task=spec.top.task,
+        simulated=all(case.run.data is None for case in spec.cases),
+        runs=len(spec.cases),
+        tasks=len(used),
+        identity=checked.identity,
+        table=pd.DataFrame(
+            [
+                row | {"findings": " ".join(sorted({f["code"] for f in row.get("findings", [])}))}
+                for row in table
+            ]
+        ),
+        timings=pd.DataFrame(timings),
+        figures=checked.figures,
+        findings=_findings(table),
+        settings=spec.top.model_dump(exclude_defaults=True),
+        seed=spec.top.seed,
+    )
+
+
+def _findings(rows: list[Row]) -> tuple[Finding, ...]:
+    """One for each code, with the number of rows that it concerns."""
+    by_code: dict[str, list[Finding]] = {}
+    for row in rows:
+        for code, message in {f["code"]: f["message"] for f in row.get("findings", [])}.items():
+            by_code.setdefault(code, []).append(Finding(code, message))
+    return tuple(
+        dataclasses.replace(
+            found[0], message=f"In {len(found)} of {len(rows)} rows. The first: {found[0].message}"
+        )
+        for found in by_code.values()
+    )
