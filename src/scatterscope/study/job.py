@@ -1,7 +1,7 @@
 """What one run of a study comes to, and the user's files that it reads."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -84,17 +84,6 @@ def contents(frames: PreparedFrames) -> Iterable[np.ndarray]:
     for part in (frames, frames.background):
         if part is not None:
             yield from part.chunks(binned=False, subtract=False)
-
-
-class Scored(Exception):
-    """Ends a trial at its only validation, which spares the work that follows a training."""
-
-    def __init__(self, record: Mapping[str, float]) -> None:
-        self.record = record
-
-
-def stop_with_score(record: Mapping[str, float]) -> None:
-    raise Scored(record)
 
 
 def result_findings(result: Result) -> Row:

@@ -1,5 +1,6 @@
 """The tasks `bound` and `locate`: a target behind a medium, simulated or the user's."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,14 +19,8 @@ from scatterscope.locate.accuracy import assess
 from scatterscope.locate.estimator import Recipe
 from scatterscope.locate.model import Localiser
 from scatterscope.locate.presets import DEFAULT, PRESETS
-from scatterscope.locate.training import train
-from scatterscope.study.job import (
-    Inputs,
-    Job,
-    Scored,
-    result_findings,
-    stop_with_score,
-)
+from scatterscope.locate.training import Training, train
+from scatterscope.study.job import Inputs, Job, result_findings
 from scatterscope.study.recordings import Source, open_frames, simulation, source_of
 from scatterscope.study.sections import Section, blaming, read, unknown_key
 from scatterscope.study.spec import Run, Table, merged
@@ -146,7 +141,7 @@ def bound(
     return [values | {"findings": [*found.findings, *frames.findings]}]
 
 
-def _train(source: Table, recipe: Table, simulated: Path | None, **run: Any) -> Any:
+def _train(source: Table, recipe: Table, simulated: Path | None, **run: Any) -> Training:
     frames = open_frames(source, simulated)
     return train(
         frames,
@@ -163,19 +158,38 @@ def localiser(
     with resumable(checkpoint_stem(folder)) as checkpoints:
         training = _train(source, recipe, simulated, checkpoints=checkpoints, **run)
         training.model.save(folder / MODEL)
-    pixel = source["options"].get("bin", 1) * training.model.scale.per_pixel
     history = training.history
     curve = [
         {
             "epoch": recipe["epochs"] and recipe["epochs"] * point["step"] / history.steps,
-            "validation_rms": point["rms"] * pixel,
+            "validation_rms": point.get("rms", np.nan) * _pixel(source),
             "validation_loss": point["validation_loss"],
             "training_loss": point["training_loss"],
         }
         for point in (history.records if history else ())
-    ]
-    last = {"validation_rms": np.sqrt(np.mean(training.held_out_rms**2))}
-    return [row | result_findings(training) for row in curve or [last]]
+    ] or [{"validation_rms": np.nan}]
+    # Only the paper's networks measure their error while they train.
+    if np.isnan(curve[-1]["validation_rms"]):
+        curve[-1]["validation_rms"] = _held_out_rms(training)
+    return [row | result_findings(training) for row in curve]
+
+
+def _pixel(source: Table) -> float:
+    """A prepared pixel, in the results' unit."""
+    return source["options"].get("bin", 1) * Scale(**source["scale"]).per_pixel
+
+
+def _held_out_rms(training: Training) -> float:
+    return float(np.sqrt(np.mean(training.held_out_rms**2)))
+
+
+class _Scored(Exception):
+    """Ends a trial at its only validation, which spares it the bias correction."""
+
+
+def _stop_once_scored(record: Mapping[str, float]) -> None:
+    if "rms" in record:
+        raise _Scored(record["rms"])
 
 
 def localiser_trial(
@@ -183,11 +197,12 @@ def localiser_trial(
 ) -> list[Row]:
     """The rms error on held-out frames: unlike the loss, it compares different output sizes."""
     try:
-        _train(source, recipe | {"validations": 1}, simulated, on_validation=stop_with_score, **run)
-    except Scored as scored:
-        pixel = source["options"].get("bin", 1) * Scale(**source["scale"]).per_pixel
-        return [{"score": scored.record["rms"] * pixel}]
-    raise AssertionError("The training ended without a validation.")
+        training = _train(
+            source, recipe | {"validations": 1}, simulated, on_validation=_stop_once_scored, **run
+        )
+    except _Scored as scored:
+        return [{"score": scored.args[0] * _pixel(source)}]
+    return [{"score": _held_out_rms(training)}]
 
 
 def positions(
