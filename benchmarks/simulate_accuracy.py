@@ -1,6 +1,6 @@
-"""The benches against the papers' frame statistics, speckle sizes and bounds.
+"""The benches against the papers' frame statistics and speckle sizes.
 
-python benchmarks/simulate_accuracy.py [frames | speckle | bounds]
+python benchmarks/simulate_accuracy.py [frames | speckle]
 """
 
 import dataclasses
@@ -16,9 +16,6 @@ from scatterscope.simulate.diffuser import DiffuserBench
 from scatterscope.simulate.medium import THICKNESSES
 from scatterscope.simulate.objects import digits
 from scatterscope.simulate.target import TargetBench
-
-#: Figure 4b of Starshynov et al., in µm.
-MEASURED_BOUNDS = (1.21, 2.22, 2.92, 3.94, 5.03, 6.96)
 
 
 def frames():
@@ -74,35 +71,6 @@ def speckle():
     )
 
 
-def bounds(count=20_000):
-    rows = []
-    for thickness, measured in zip(THICKNESSES, MEASURED_BOUNDS, strict=True):
-        bench = TargetBench(thickness)
-        # Static frames are every fourth of the paper's acquisition.
-        times = 4 * np.arange(count)
-        static = bench.frames(count, bin=2, times=times, seed=1)
-        empty = bench.frames(np.full((count, 2), np.nan), bin=2, times=times, seed=2)
-        bound = scatterscope.estimate_bound(
-            static,
-            background=empty,
-            bin=2,
-            pixel_size=2 * bench.pixel_size,
-            magnification=bench.magnification,
-        )
-        low, high = np.mean(bound.crb_interval, axis=0)
-        rows.append(
-            {
-                "b": thickness,
-                "simulated, µm": np.mean(bound.crb),
-                "low": low,
-                "high": high,
-                "measured": measured,
-                "findings": " ".join(f.code for f in bound.findings),
-            }
-        )
-    print_table(rows)
-
-
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["frames", "speckle", "bounds"]:
-        {"frames": frames, "speckle": speckle, "bounds": bounds}[name]()
+    for name in sys.argv[1:] or ["frames", "speckle"]:
+        {"frames": frames, "speckle": speckle}[name]()

@@ -222,7 +222,7 @@ def simulate_diffuser(
 
     clipping = Clipping(bench.camera.saturation)
     blocks = record(bench, shown, shots, seed=seed, device=device)
-    pairs = (
+    pairs: Iterable[tuple[int, np.ndarray]] = (
         pair for rows, block in blocks for pair in zip(rows, clipping.seen(block), strict=True)
     )
     pairs = track(pairs, "Simulating frames", len(shots))

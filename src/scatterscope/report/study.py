@@ -49,7 +49,7 @@ def _lines(name: str, title: str, data: pd.DataFrame, figure: Any) -> Plot:
     def paint(axes: Axes) -> None:
         groups = data.groupby(["metric", *lines], sort=False, dropna=False)
         for number, ((metric, *values), line) in enumerate(groups):
-            label = [metric] * (len(metrics) > 1)
+            label = [str(metric)] * (len(metrics) > 1)
             label += [f"{key} {_text(value)}" for key, value in zip(lines, values, strict=True)]
             line = line.sort_values(figure.x) if numeric else line
             aside = 0.3 * (number - (len(groups) - 1) / 2) / len(groups)
@@ -80,7 +80,7 @@ def _map(name: str, title: str, data: pd.DataFrame, figure: Any) -> Plot:
         shown = axes.imshow(grid, aspect="auto")
         axes.figure.colorbar(shown, ax=axes, label=metric)
         for (row, column), value in np.ndenumerate(grid if grid.size <= 100 else np.empty((0, 0))):
-            colour = "white" if shown.norm(value) < 0.5 else "black"
+            colour = "white" if value < sum(shown.get_clim()) / 2 else "black"
             axes.text(column, row, f"{value:.3g}", ha="center", va="center", color=colour, size=8)
         axes.set_xticks(range(grid.shape[1]), map(_text, grid.columns))
         axes.set_yticks(range(grid.shape[0]), map(_text, grid.index))

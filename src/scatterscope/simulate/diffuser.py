@@ -102,8 +102,8 @@ class DiffuserBench:
 
     def grids(self, shots: pd.DataFrame) -> dict[float, Grid]:
         """The sampling at each displacement. A geometry that would alias is refused."""
-        groups = shots.groupby("displacement")["defocus"].unique()
-        return {place: plan(self, place, defoci) for place, defoci in groups.to_dict().items()}
+        places = shots["displacement"]
+        return {z: plan(self, z, shots["defocus"][places == z].unique()) for z in places.unique()}
 
     def light(
         self, objects: torch.Tensor, shots: pd.DataFrame
@@ -113,10 +113,13 @@ class DiffuserBench:
         The propagation to the diffuser is built once for each displacement, a diffuser is sampled
         once for all objects, and the pupil field serves every camera position.
         """
-        grids = self.grids(shots)
-        for displacement, placed in shots.groupby("displacement"):
-            relay = Relay(self, grids[displacement], objects.device)
-            for diffuser, through in placed.groupby("diffuser"):
+        for displacement, grid in self.grids(shots).items():
+            relay, placed = (
+                Relay(self, grid, objects.device),
+                shots[shots["displacement"] == displacement],
+            )
+            for diffuser in placed["diffuser"].unique():
+                through = placed[placed["diffuser"] == diffuser]
                 screen = relay.screen(diffuser) * math.sqrt(self.exposure(diffuser))
                 number = through["object"].rank(method="dense") - 1
                 for _, batch in through.groupby(number // relay.batch):

@@ -55,7 +55,8 @@ class FibreBench:
         x = centred(self.pixels, 1)
         core = torch.as_tensor(np.hypot(x[:, None], x) <= self.pixels / 2, device=objects.device)
         size = (self.object_pixels**2, int(guided.sum()), 2)
-        for fibre, through in shots.groupby("diffuser"):
+        for fibre in shots["diffuser"].unique():
+            through = shots[shots["diffuser"] == fibre]
             random = np.random.default_rng([self.diffuser_seed, fibre])
             matrix = torch.from_numpy(random.standard_normal(size, np.float32)).to(objects.device)
             matrix *= math.sqrt(self.brightness / math.prod(size))

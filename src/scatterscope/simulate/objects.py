@@ -43,7 +43,7 @@ def amplitudes(images: FrameStack, count: int, shape: tuple[int, int]) -> np.nda
         resized = Image.fromarray(image.astype(np.float32)).resize(
             (columns, rows), Image.Resampling.BOX
         )
-        fitted[number, top : top + rows, left : left + columns] = resized
+        fitted[number, top : top + rows, left : left + columns] = np.asarray(resized)
     if not fitted.any():
         raise InputError(f"{images.name}: is black, so no light comes from it. Draw in white.")
     return fitted / fitted.max()

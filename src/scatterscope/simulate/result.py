@@ -49,7 +49,7 @@ class Clipping:
         self.saturation, self.clipped, self.pixels = saturation, 0, 0
 
     def seen(self, frames: np.ndarray) -> np.ndarray:
-        self.clipped += np.count_nonzero(frames >= self.saturation)
+        self.clipped += int(np.count_nonzero(frames >= self.saturation))
         self.pixels += frames.size
         return frames
 

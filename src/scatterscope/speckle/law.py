@@ -68,7 +68,7 @@ def find_offset(
 def histogram(light: np.ndarray, order: float) -> tuple[dict[str, np.ndarray], float]:
     """The density of `light` beside the gamma law's, and the largest gap of their distributions."""
     law = stats.gamma(order, scale=1 / order)
-    counts, edges = np.histogram(light, 60, np.quantile(light, [0, 1 - 1e-4]))
+    counts, edges = np.histogram(light, 60, (light.min(), np.quantile(light, 1 - 1e-4)))
     measured = counts / len(light)
     gap = np.abs(np.cumsum(measured) - law.cdf(edges[1:])).max()
     table = {

@@ -86,9 +86,10 @@ def fit_normaliser(name: str, sample: torch.Tensor, offset: float | None) -> Nor
         mean = sample.mean(0, keepdim=True)
         averaging = normaliser.spatial(few).variance / max(normaliser.spatial(mean).variance, 1e-12)
         smoother = dataclasses.replace(normaliser.smoother, averaging=max(1, averaging))
-        steady = dataclasses.replace(normaliser, shared=smoother(mean))
+        shared = smoother(mean)
+        steady = dataclasses.replace(normaliser, shared=shared)
         remainder = steady.spatial(few)
-        if remainder.plateau < 0.02 * remainder.variance and steady.shared[1].any():
+        if remainder.plateau < 0.02 * remainder.variance and shared[1].any():
             normaliser = steady
 
     counts, envelope = normaliser.lit_pixels(sample)

@@ -183,7 +183,8 @@ def speckle_job(run: Run, repeat: int, inputs: Inputs) -> Job:
 
 
 def diffuser_frames(folder: Path, bench: Table, contents: str, seed: int, device: str) -> list[Row]:
-    data, order = design(**bench), []
+    data = design(**bench)
+    order: list[int] = []
 
     def blocks() -> Any:
         for rows, block in record(data.bench, data.objects, data.shots, seed=seed, device=device):

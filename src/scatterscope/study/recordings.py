@@ -109,7 +109,7 @@ def _own(values: Table, inputs: Inputs) -> Source:
     options = inputs.options(data)
     with blaming("data", ["pixel_size", "magnification"]):
         scale = dataclasses.asdict(Scale(data.pixel_size, data.magnification))
-    static = {
+    static: Table = {
         "frames": inputs.path(data.frames),
         "options": options,
         "scale": scale,
@@ -122,7 +122,7 @@ def _own(values: Table, inputs: Inputs) -> Source:
     if data.test_frames is None and "sequence" not in options:
         raise InputError("data.labels needs the frames that it labels. Add data.test_frames.")
     stream = {"stream": data.test_stream or "moving"} if "sequence" in options else {}
-    moving = static | {
+    moving: Table = static | {
         "frames": inputs.path(data.test_frames or data.frames),
         "options": {name: value for name, value in options.items() if name != "slice"} | stream,
         "labels": inputs.path(data.labels),

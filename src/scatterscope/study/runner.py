@@ -139,7 +139,7 @@ def execute(checked: Checked, pool: Pool) -> Study:
                 del waiting[number]
 
     table = [case.labels | row for number, case in enumerate(spec.cases) for row in rows[number]]
-    records = {key: store.record(task) for key, task in used.items()}
+    finished = {key: store.record(task) for key, task in used.items()}
     timings = [
         {
             "task": key,
@@ -147,7 +147,7 @@ def execute(checked: Checked, pool: Pool) -> Study:
             "cpu_seconds": r["cpu_seconds"],
             "cached": key not in pool.computed,
         }
-        for key, r in records.items()
+        for key, r in finished.items()
         if r is not None
     ]
     return Study(

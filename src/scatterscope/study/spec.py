@@ -175,8 +175,8 @@ def read_spec(source: Path | Mapping[str, Any], seed: int | None = None) -> Spec
     table |= {} if seed is None else {"seed": seed}
     top = read(Top, table)
     axes = dict(_axes(top.sweep))
-    for key, values in axes.items():
-        if len({label for label, _ in values}) < len(values):
+    for key, entries in axes.items():
+        if len({label for label, _ in entries}) < len(entries):
             raise InputError(f"sweep.{key} lists a value twice. For repeated runs, set repeats.")
     columns = [_column(key) for key in axes]
     columns = [

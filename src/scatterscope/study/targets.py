@@ -158,15 +158,15 @@ def localiser(
     with resumable(checkpoint_stem(folder)) as checkpoints:
         training = _train(source, recipe, simulated, checkpoints=checkpoints, **run)
         training.model.save(folder / MODEL)
-    history = training.history
+    records = training.history.records if training.history else ()
     curve = [
         {
-            "epoch": recipe["epochs"] and recipe["epochs"] * point["step"] / history.steps,
+            "epoch": recipe["epochs"] and recipe["epochs"] * point["step"] / records[-1]["step"],
             "validation_rms": point.get("rms", np.nan) * _pixel(source),
             "validation_loss": point["validation_loss"],
             "training_loss": point["training_loss"],
         }
-        for point in (history.records if history else ())
+        for point in records
     ] or [{"validation_rms": np.nan}]
     # Only the paper's networks measure their error while they train.
     if np.isnan(curve[-1]["validation_rms"]):
