@@ -21,10 +21,11 @@ from scatterscope.bound.information import Moments
 from scatterscope.bound.local_maps import Network, sum_samples
 from scatterscope.bound.moving import Interplay, MovingPart
 from scatterscope.bound.scene import Scene, Stream
-from scatterscope.bound.score import Collected, most_features
+from scatterscope.bound.score import TEMPLATE_SCALES, Collected, most_features
 from scatterscope.bound.target import Baseline, Target
 from scatterscope.bound.timing import (
     BLOCKS,
+    RUN,
     STAGES,
     Part,
     block_count,
@@ -38,8 +39,6 @@ from scatterscope.core.errors import InputError
 from scatterscope.core.progress import track
 
 LARGEST_WINDOW = 1024**2
-#: Frames whose features are held at once.
-RUN = 4096
 #: Where the decoys come from, as fractions of the window's (rows, columns).
 DECOY_SHIFTS = [
     (0, 1 / 2),
@@ -109,7 +108,7 @@ class AtRest:
             shape, most, Pointwise.shares, Pointwise.ridges, self.focus, highest=highest
         )
         # A template would match the static pattern under the target as well as the target.
-        scales = [1.5, 3, 6] if sharp else [0, 0.8, 1.5, 3, 6]
+        scales = TEMPLATE_SCALES[2 * sharp :]
         self.template_scales: Sequence[float] = [] if scene.doubts.fine_static > 0.01 else scales
         self.learns = not sharp and min(shape) >= 12
 
@@ -223,7 +222,7 @@ class AtRest:
     def _shortest(self, part: Part) -> int:
         return min(len(run) for run in self._runs(self.view, part, 0))
 
-    def lessons(self, fisher: np.ndarray) -> "_Lessons | None":
+    def lessons(self) -> "_Lessons | None":
         if not self.learns or len(self.view) < 1000 * self.correlation_time:
             return None
         standardise = self.standardisers[0]

@@ -141,14 +141,16 @@ def smooth_modes(
     shares: Sequence[float],
     ridges: Sequence[float],
     focus: np.ndarray | None = None,
-    width: float = 0.9,
+    narrow: bool = False,
     highest: float = np.inf,
 ) -> Modes:
     """The `most` smoothest modes, up to the wavenumber `highest` in radians per pixel.
 
     They are cosines or, about the weights in the map `focus`, Hermite–Gauss functions, of which a
-    few span the slope of a spot. `width` scales these. Either kind fills the window in the end.
+    few span the slope of a spot. The more there are, the narrower they start, so that they resolve
+    a target's edges and still reach its foot. `narrow` is for weights sharper than the target.
     """
+    width = 0.55 if narrow else float(np.clip(0.9 * (100 / most) ** 0.25, 0.5, 0.9))
     (along_rows, rows), (along_columns, columns) = (
         _axis_modes(None if focus is None else focus.sum(axis=1 - axis), size, width)
         for axis, size in enumerate(shape)

@@ -43,25 +43,25 @@ def _check(samples: Samples) -> None:
 
 
 def _bend(estimate: Estimate) -> np.ndarray:
-    """(θᵢ² coefficient / θᵢ coefficient)², in the metric Σ⁻¹, or 0 where it is not significant.
-
-    Even a straight shift of Gaussian noise bends the mean of u². So where u holds most of the
-    information, its features alone are asked.
-    """
-    moments, blocks = estimate.moments, slice(None)
+    """(θᵢ² coefficient / θᵢ coefficient)², in the metric Σ⁻¹, or 0 where it is not significant."""
+    moments, slope = estimate.moments, estimate.fit
     assert estimate.bends is not None
-    linear = np.flatnonzero(estimate.features[0].patterns[0].index[:, 0] == 0)  # type: ignore[attr-defined]
-    (slope,) = cross_fit(moments.select(blocks, linear), [len(linear)])
-    enough = np.trace(slope.fisher) > 0.5 * np.trace(estimate.fit.fisher)
-    chosen = linear if enough else np.arange(len(moments.ridge))
-    slope, bend = (
-        cross_fit(
-            dataclasses.replace(moments, slopes=slopes).select(blocks, chosen), [len(chosen)]
-        )[0]
-        for slopes in (moments.slopes, estimate.bends)
-    )
+    bends = estimate.bends[:, :, : len(moments.ridge)]
+    (bend,) = cross_fit(dataclasses.replace(moments, slopes=bends), [len(moments.ridge)])
     clear = (np.diag(bend.fisher) > 3 * bend.error()) & (np.diag(slope.fisher) > 3 * slope.error())
-    return np.where(clear, np.diag(bend.fisher) / np.diag(slope.fisher), 0)
+    return np.where(clear, np.diag(bend.fisher), 0) / np.where(clear, np.diag(slope.fisher), 1)
+
+
+def _shift_between(first: np.ndarray, second: np.ndarray) -> np.ndarray | None:
+    """The (x, y) by which the image `second` is `first` shifted, or None if it is not."""
+    before, after = gradient(first), gradient(second)
+    match = signal.fftconvolve(after, before[:, ::-1, ::-1], axes=(1, 2)).sum(axis=0)
+    shift = (np.array(np.unravel_index(match.argmax(), match.shape)) - first.shape + 1)[::-1]
+    if np.abs(shift).max() >= 3:
+        return shift if match.max() > 0.7 * np.sqrt((before**2).sum() * (after**2).sum()) else None
+    slopes, change = (before + after).reshape(2, -1).T / 2, (first - second).ravel()
+    shift = np.linalg.lstsq(slopes, change)[0]
+    return shift if ((slopes @ shift) ** 2).sum() > 0.5 * (change**2).sum() else None
 
 
 def _sharpness_of_shift(experiment: Regression) -> np.ndarray | None:
@@ -69,21 +69,15 @@ def _sharpness_of_shift(experiment: Regression) -> np.ndarray | None:
     if not experiment.samples.image:
         return None
     design, sharpness = experiment.design, []
-    for index, slope in enumerate(experiment.coefficients[design.linear]):
-        low, high = design.offsets[:, index].min(), design.offsets[:, index].max()
-        ends = np.stack([experiment.coefficients[0] + end * slope for end in (low, high)])
-        first, second = np.moveaxis(gradient(ndimage.gaussian_filter(ends, 1, axes=(1, 2))), 1, 0)
-        match = signal.fftconvolve(second, first[:, ::-1, ::-1], axes=(1, 2)).sum(axis=0)
-        peak = np.unravel_index(match.argmax(), match.shape)
-        if match[peak] < 0.7 * np.sqrt((first**2).sum() * (second**2).sum()):
+    means = ndimage.gaussian_filter(experiment.trend.mean, 0.7, axes=(1, 2))
+    for slope, offsets in zip(means[design.linear], design.offsets.T, strict=True):
+        first, second = (means[0] + end * slope for end in (offsets.min(), offsets.max()))
+        if (shift := _shift_between(first, second)) is None:
             return None
-        shift = (np.array(peak) - np.array(slope.shape) + 1)[::-1]
-        if not shift.any():
-            return None
-        along = np.tensordot(shift, first, 1)
+        along = np.tensordot(shift, gradient(first), 1)
         again = np.tensordot(shift, gradient(along), 1)
         # A Gaussian spectrum has ⟨k⁴⟩ = 3⟨k²⟩².
-        sharpness.append((again**2).sum() / (3 * (along**2).sum() + 1e-300) / (high - low) ** 2)
+        sharpness.append((again**2).sum() / (3 * (along**2).sum()) / np.ptp(offsets) ** 2)
     return np.array(sharpness)
 
 

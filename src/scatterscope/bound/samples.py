@@ -68,17 +68,26 @@ class Samples:
     def read(self, index: np.ndarray) -> np.ndarray:
         return np.concatenate([frames for _, frames in self.chunks(index)])
 
-    def places(self, blocks: int, correlation_time: float) -> tuple[np.ndarray, np.ndarray]:
+    @cached_property
+    def levels(self) -> np.ndarray:
+        """A number for each distinct θ, or zeros if θ varies continuously."""
+        values, levels = np.unique(self.offsets, axis=0, return_inverse=True)
+        return levels.ravel() * (100 * len(values) <= len(self))
+
+    def places(
+        self, blocks: int, correlation_time: float, near: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each sample's block, and how far it lies through its run of time, from 0 to 1.
 
-        Runs are dealt to the blocks in turn, so that each block sees every value of the parameters.
+        The runs of each level are dealt to the blocks in turn, so that every block sees all of θ.
         Sets of one length are dealt alike, which keeps samples that share their noise together.
         """
-        turns = []
-        for count in map(len, self.sets):
-            rounds = int(np.clip(count // (blocks * max(10 * correlation_time, 25)), 1, 50))
-            turns.append(np.arange(count) * (rounds * blocks) / count)
-        run, progress = np.divmod(np.concatenate(turns), 1)
+        groups, turns = 2 * self.levels + near, np.empty(len(self))
+        order = np.argsort(groups, kind="stable")
+        for index in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+            rounds = int(np.clip(len(index) // (blocks * max(10 * correlation_time, 25)), 1, 50))
+            turns[index] = np.arange(len(index)) * (rounds * blocks) / len(index)
+        run, progress = np.divmod(turns, 1)
         return run.astype(int) % blocks, progress
 
 

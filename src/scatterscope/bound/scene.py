@@ -170,7 +170,7 @@ def look(frames: PreparedFrames, whole_scene: bool = False) -> Scene:
     """Find what moves with the target. If it is sharp against the bins, view all their phases."""
     scene = _follow(frames, 1, whole_scene)
     if frames.bin > 1 and (
-        scene.doubts.sharp > SHARPEST / 3 or (scene.target is None and scene.hot.any())
+        scene.doubts.sharp > SHARPEST * 0.75 or (scene.target is None and scene.hot.any())
     ):
         return _follow(frames, frames.bin, whole_scene)
     return scene

@@ -22,6 +22,8 @@ from scatterscope.bound.timing import Part
 
 #: The share of J that the pointwise maps and the stencils can miss or add, on the exact models.
 MISSED, ADDED = 0.02, 0.01
+#: The widths, in pixels, by which slope maps are smoothed into templates.
+TEMPLATE_SCALES = (0, 0.8, 1.5, 3, 6)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,6 @@ class Experiment(Protocol):
 
     #: The fixed features' modes, the smoothest first.
     modes: Modes
-    #: The widths by which slope maps are smoothed into templates.
     template_scales: Sequence[float]
     #: A map of where the information lies, if that is known.
     focus: np.ndarray | None
@@ -48,8 +49,8 @@ class Experiment(Protocol):
 
     def collect(self, features: Sequence[Features], part: Part) -> Collected: ...
 
-    def lessons(self, fisher: np.ndarray) -> Lessons | None:
-        """Samples to train on, or None where a network's slope could not be trusted."""
+    def lessons(self) -> Lessons | None:
+        """Samples to train on, or None if they are too few or too small for a network."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +126,7 @@ def _local_modes(experiment: Experiment, margin: int, channels: int, most: int) 
     shape = (len(experiment.modes.rows) - 2 * rim, len(experiment.modes.columns) - 2 * rim)
     focus = None if experiment.focus is None else trim(experiment.focus, rim)
     return smooth_modes(
-        shape if rim else (1, 1), most, [1] * channels, [1e-4] * channels, focus, 0.6
+        shape if rim else (1, 1), most, [1] * channels, [1e-4] * channels, focus, narrow=True
     )
 
 
@@ -133,7 +134,7 @@ def _learn(
     experiment: Experiment, base: Features, fit: Fit, slope_maps: np.ndarray, seed: int
 ) -> list[Features]:
     """The network's features and, if it finds anything between pixels, their products."""
-    lessons = experiment.lessons(fit.fisher)
+    lessons = experiment.lessons()
     if lessons is None:
         return []
     u, stride, image = lessons.u, experiment.stride, len(experiment.modes.rows) > 1
@@ -184,10 +185,12 @@ def fit_fixed(experiment: Experiment) -> Estimate:
     fits = cross_fit(collected.moments, _ladder(len(modes.index)))
     fit, scale = best_fit(fits), yardstick(fits)
     place = [other.size for other in fits].index(fit.size)
-    half = fits[max(0, place - 1)]
-    # The last step in features, or whatever more of them hint at, may be there again.
-    beyond = np.max([np.diag(other.fisher) for other in fits[place : place + 5]], axis=0)
-    rise = np.maximum(beyond - np.diag(fit.fisher), np.diag(fit.fisher - half.fisher) / 2)
+    # More features may find what the next few hint at, or half of what the last step found. Where
+    # the frames allowed no more, they may find all that the last doubling did.
+    gains = [np.diag(other.fisher - fit.fisher) for other in fits[place : place + 5]]
+    back, part = (2, 1.0) if place + 1 == len(fits) else (1, 0.5)
+    gains.append(part * np.diag(fit.fisher - fits[max(0, place - back)].fisher))
+    rise = np.max(gains, axis=0)
     return Estimate(
         fit=fit,
         allowance=MISSED + (rise / scale).clip(0, 1),

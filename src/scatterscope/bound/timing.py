@@ -8,6 +8,8 @@ from scipy import fft
 from scatterscope.core.findings import Finding
 
 BLOCKS = 20
+#: Frames whose features are held at once.
+RUN = 4096
 
 #: Learned features are trained on the start of each block, and judged on the rest.
 Part = Literal["all", "train", "test"]

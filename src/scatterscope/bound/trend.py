@@ -1,0 +1,90 @@
+"""How each pixel's mean and deviation change with known parameters, and where they do."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import ndimage
+
+from scatterscope.bound.design import Design
+from scatterscope.bound.samples import Samples, thinned
+from scatterscope.bound.transforms import Transform, floored
+from scatterscope.bound.view import Window
+from scatterscope.core.errors import InputError
+from scatterscope.core.progress import track
+
+
+@dataclass(frozen=True, eq=False)
+class Trend:
+    """Polynomials in the parameters, as (term, row, column) coefficients of a design.
+
+    The transformed samples have the mean `mean`, and the deviation `deviation` × `scale`, whose
+    constant term is 1. `evidence` holds the z-scores of the slopes of both.
+    """
+
+    transform: Transform
+    mean: np.ndarray
+    deviation: np.ndarray
+    scale: np.ndarray
+    evidence: np.ndarray
+
+    def crop(self, window: Window) -> "Trend":
+        maps = (self.mean, self.deviation, self.scale, self.evidence)
+        return Trend(self.transform, *(values[..., *window] for values in maps))
+
+    def standardise(self, frames: torch.Tensor, terms: np.ndarray) -> torch.Tensor:
+        """u = (T − μ(θ))/σ(θ), for samples whose design rows are `terms`."""
+        mean, deviation = (
+            torch.tensordot(frames.new_tensor(terms), frames.new_tensor(coefficients), 1)
+            for coefficients in (self.mean, self.scale)
+        )
+        deviation = deviation.clamp_(min=0.1).mul_(frames.new_tensor(self.deviation))
+        return (self.transform(frames) - mean).div_(deviation)
+
+    def motion(self, terms: list[int]) -> np.ndarray:
+        """(term, [a, b], row, column): a unit of each term changes u by a + b u."""
+        return np.stack([self.mean[terms] / self.deviation, self.scale[terms]], axis=1)
+
+    def focus(self) -> np.ndarray | None:
+        """Where the slopes are well above their noise, or None if that is nowhere."""
+        focus = np.zeros(self.deviation.shape)
+        for scale in (0, 1, 2):
+            smooth = ndimage.gaussian_filter(self.evidence, scale, axes=(1, 2), mode="constant")
+            level = 1.48 * np.median(np.abs(smooth), axis=(1, 2), keepdims=True) + 1e-12
+            focus += (smooth**2 * (np.abs(smooth) > 6 * level)).sum(axis=0)
+        return focus if focus.any() else None
+
+
+def fit_trend(samples: Samples, design: Design, transform: Transform) -> Trend:
+    """Regress the transformed samples on the design, and then the size of what is left."""
+    pixels = samples.shape[0] * samples.shape[1]
+    index = thinned(design.members, int(np.clip(1e8 / pixels, 1000, 40_000)))
+    matrix = design.matrix(index)
+    inverse = np.linalg.pinv(matrix.T @ matrix)
+
+    def chunks(description: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for piece, frames in track(samples.chunks(index), description):
+            values = transform(torch.as_tensor(frames)).flatten(1).double().numpy()
+            yield design.matrix(piece), values
+
+    mean = inverse @ sum(terms.T @ values for terms, values in chunks("Surveying the means"))
+    sizes = (terms.T @ np.abs(values - terms @ mean) for terms, values in chunks("Surveying noise"))
+    # A Gaussian's deviation is 1.25 times its mean absolute deviation.
+    sums = 1.25 * np.asarray(sum(sizes))
+    spread, overall = inverse @ sums, sums[0] / len(index)
+    live = overall > 1e-9 * np.abs(mean[0])
+    if not live.any():
+        raise InputError(
+            f"{samples.name}: the samples are constant, so they show no noise to take a bound "
+            "from. Give the single frames of a recording, not copies of one."
+        )
+    deviation = np.where(live, np.maximum(spread[0], overall / 4), 0).reshape(samples.shape)
+    deviation = floored(deviation) if samples.image else np.where(deviation > 0, deviation, 1)
+    scale = spread / deviation.ravel()
+    scale[0] = 1
+    errors = np.sqrt(np.diag(inverse)[design.linear, None])
+    slopes = [mean[design.linear] / deviation.ravel(), scale[design.linear] / 0.75]
+    evidence = (np.stack(slopes) / errors).reshape(-1, *samples.shape)
+    shape = (-1, *samples.shape)
+    return Trend(transform, mean.reshape(shape), deviation, scale.reshape(shape), evidence)
