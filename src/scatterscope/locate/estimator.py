@@ -91,5 +91,6 @@ class Trained:
     estimator: Estimator
     errors: torch.Tensor
     limits: ArrayLike
+    parameters: int = 0
     history: History | None = None
     findings: tuple[Finding, ...] = ()

@@ -107,7 +107,7 @@ def train(
         unit=scale.unit,
         range=np.array(trained.limits) * length,
         held_out_rms=trained.errors.square().mean(0).sqrt().double().numpy() * length,
-        trainable_parameters=sum(parameter.numel() for parameter in estimator.parameters()),
+        trainable_parameters=trained.parameters,
         history=trained.history,
         model=Localiser(recipe.arch, estimator, frames.preparation, scale, frames.describe()),
         findings=(*frames.findings, *trained.findings),

@@ -38,14 +38,15 @@ _REFUSALS = {
 class Layout:
     """Training takes `crop` of the frames, after binning them by a further `pool`.
 
-    `clear` marks the crop's pixels without target, and is None for a whole scene. `degree` is that
+    `ground` marks the crop's pixels without target or, if those are few, its rim. `degree` is that
     of the smooth background there. `static` holds the excess of hot pixels, in prepared frames.
     `positions` are unbinned pixels from the crop's target, which itself lies at `origin`.
     """
 
     pool: int
     crop: tuple[slice, slice]
-    clear: np.ndarray | None
+    ground: np.ndarray
+    whole_scene: bool
     degree: int
     static: np.ndarray
     positions: np.ndarray
@@ -111,12 +112,16 @@ def find_layout(frames: PreparedFrames, positions: np.ndarray | None, whole_scen
         _span(support.any(1 - axis), min(_WIDEST_SCENE, 0.9 * size) if whole_scene else math.inf)
         for axis, size in enumerate(support.shape)
     )
+    ground = ~taken[rows, columns]
+    if ground.mean() < 0.1:
+        ground = np.pad(np.zeros(np.array(ground.shape) - 8, bool), 4, constant_values=True)
     brightness = scene.frames.survey.brightness
     excess = (brightness - repair(brightness, scene.hot)) * (not moves)
     return Layout(
         pool,
         (rows, columns),
-        None if whole_scene else ~taken[rows, columns],
+        ground,
+        whole_scene,
         0 if scene.background else scene.target.degree,
         _in_prepared_pixels(scene, excess.astype(np.float32), shape),
         positions,

@@ -40,7 +40,7 @@ def aligned_mean(examples: Examples, chosen: torch.Tensor, to_maps: ToMaps) -> t
     return torch.fft.irfft2(total) / len(chosen)
 
 
-def wavenumbers(period: tuple[int, ...]) -> tuple[torch.Tensor, torch.Tensor]:
+def _wavenumbers(period: tuple[int, ...]) -> tuple[torch.Tensor, torch.Tensor]:
     """The (axis, row, column) k of a real FFT, and the weights that sum it like a whole one."""
     y, x = torch.fft.fftfreq(period[0])[:, None], torch.fft.rfftfreq(period[1])
     return 2 * math.pi * torch.stack(torch.broadcast_tensors(x, y)), (1 + (x > 0)) / math.prod(
@@ -48,27 +48,20 @@ def wavenumbers(period: tuple[int, ...]) -> tuple[torch.Tensor, torch.Tensor]:
     )
 
 
-def static_spectra(mean: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-    """The part of mean maps that the `target` shapes cannot make, as a spectrum scaled such that
-    Σ |filters × it|² is the mean of |∇ℓ|² over all positions."""
-    pattern = mean - torch.tensordot(torch.tensordot(mean, target, ((1, 2), (1, 2))), target, 1)
-    k, weights = (part.to(mean.device) for part in wavenumbers(mean.shape[1:]))
-    return torch.fft.rfft2(pattern) * (k.square().sum(0) * weights / mean[0].numel()).sqrt()
-
-
 @dataclass(frozen=True, eq=False)
 class Matched:
     """A template of the `fixed` maps: (channel × shape) `coefficients` on the `shapes`.
 
     `sigma` is its precision on held-out frames, for small errors. `steps` turns unit vectors into
-    changes of the coefficients that matter as much as the template itself. `sharp` is the share of
-    its information that lies near the Nyquist frequency.
+    changes of the coefficients that matter as much as the template itself. `static` is the static
+    pattern's counterpart of C. `sharp` is the share of the information near the Nyquist frequency.
     """
 
     fixed: Fixed
     shapes: Shapes
     coefficients: torch.Tensor
     steps: torch.Tensor
+    static: torch.Tensor
     sigma: float
     sharp: float
 
@@ -92,7 +85,7 @@ def match(
 ) -> Matched:
     """Fit on the first part of `split`, and choose the ridge on the second."""
     period = tuple(shapes.templates.shape[1:])
-    k, weights = wavenumbers(period)
+    k, weights = _wavenumbers(period)
     filters = (torch.fft.rfft2(shapes.templates) * band(period)).conj()
     slopes = torch.view_as_real((1j * k[:, None] * filters * weights).conj().resolve_conj())
 
@@ -109,7 +102,9 @@ def match(
 
     training, held_out = (spread_out(part, _MOST_EXAMPLES) for part in split)
     (noise, curvature, mean), (held_noise, held_curvature, _) = moments(training), moments(held_out)
-    pattern = static_spectra(torch.fft.irfft2(mean), shapes.target)[:, None] * filters
+    # The mean of |∇ℓ|² that the static pattern causes, over all positions.
+    pattern = torch.fft.rfft2(shapes.static_part(torch.fft.irfft2(mean)))[:, None] * filters
+    pattern = pattern * (k.square().sum(0) * weights / math.prod(period)).sqrt()
     pattern = torch.view_as_real(pattern).flatten(0, 1).flatten(1).double()
     static = pattern @ pattern.T
     ridge = torch.diag(noise.diagonal() / shapes.weights.repeat(len(mean)) ** 2)
@@ -140,4 +135,4 @@ def match(
     information = (mean * torch.tensordot(scaled.view(len(mean), -1) + 0j, filters, 1)).sum(0).real
     information = information * k.square().sum(0) * weights
     sharp = information[k.abs().amax(0) > 0.7 * math.pi].sum().abs() / information.sum()
-    return Matched(fixed, shapes, scaled, steps, sigma, float(sharp))
+    return Matched(fixed, shapes, scaled, steps, static, sigma, float(sharp))

@@ -86,3 +86,8 @@ class Shapes:
         levels = np.average(family[1:], axis=(1, 2), weights=window)
         templates, weights = _orthonormal((family[1:] - levels[:, None, None]) * window, 1e-3)
         return cls(templates, weights, _orthonormal(family, 3e-4)[0])
+
+    def static_part(self, mean: torch.Tensor) -> torch.Tensor:
+        """What the target cannot account for in (channel, row, column) mean maps."""
+        overlaps = torch.tensordot(mean, self.target, ((1, 2), (1, 2)))
+        return mean - torch.tensordot(overlaps, self.target, 1)

@@ -191,4 +191,5 @@ def train_network(
         network.cpu().spline.fit(true, estimated)
         errors = network.spline(estimated) - true
     network.calibrate(errors, sigma)
-    return Trained(network, errors * pool, ((-reach, reach), (-reach, reach)), history)
+    parameters = sum(parameter.numel() for parameter in network.parameters())
+    return Trained(network, errors * pool, [(-reach, reach)] * 2, parameters, history)
