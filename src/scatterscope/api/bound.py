@@ -205,7 +205,8 @@ def estimate_bound(
 
             results.append(ica_at_rest(scene, scale, ica, where))
 
-    findings = [finding for source in [*results, *sets] for finding in source.findings]
+    findings = [finding for result in results for finding in result.findings]
+    findings += [finding for prepared in sets for finding in prepared.findings]
     result = dataclasses.replace(
         results[0],
         comparison=results[1] if method == "both" else None,

@@ -55,7 +55,7 @@ class Design:
             points = np.random.default_rng(0).choice(
                 self.offsets[self.members], 1000, replace=False
             )
-            counts = np.ones(1000)
+            counts = np.ones(1000, int)
         root = np.sqrt(counts)
         return points, np.linalg.pinv(_monomials(points, self.powers) * root[:, None]) * root
 
@@ -74,7 +74,7 @@ class Design:
         return (np.abs(response) ** 2).mean(axis=1), (waves**2).mean(axis=0)
 
     def kept(self, sharpness: np.ndarray) -> np.ndarray:
-        """The share of each Jᵢᵢ that is kept of a curve whose mean squared wavenumbers are these."""
+        """The share of each Jᵢᵢ that is kept of a curve with these mean squared wavenumbers."""
         gains, true = self._gains(sharpness)
         return np.where(sharpness > 0, gains[self.linear] / true, 1)
 
@@ -88,13 +88,11 @@ class Design:
         return sharpness
 
     def near(self, sharpness: np.ndarray) -> np.ndarray:
-        """Which samples are close enough for their covariance to be that at the point of interest."""
+        """Which samples are close enough to have the covariance at the point of interest."""
         distance = np.linalg.norm(self.offsets, axis=1)
         ordered = np.sort(distance[self.members])
-        reach = min(
-            ordered[len(distance) // 4 if len(distance) // 4 < len(ordered) else -1],
-            0.15 / np.sqrt(sharpness.max() + 1e-12),
-        )
+        quarter = ordered[min(len(distance) // 4, len(ordered) - 1)]
+        reach = min(quarter, 0.15 / np.sqrt(sharpness.max() + 1e-12))
         return distance <= max(reach, ordered[min(2000, len(ordered)) - 1]) * (1 + 1e-6)
 
 
@@ -122,13 +120,13 @@ def candidates(offsets: np.ndarray) -> list[Design]:
     distance = np.abs(offsets / np.abs(offsets).max(axis=0)).max(axis=1)
     fewest = min(len(offsets), 1000)
     sizes = [size for halving in range(7) if (size := len(offsets) >> halving) >= fewest]
-    designs = []
+    designs: list[Design] = []
     for radius in np.unique(np.sort(distance)[np.array(sizes) - 1])[::-1]:
         members = np.flatnonzero(distance <= radius * (1 + 1e-6))
         inside = offsets[members]
-        if (inside.min(axis=0) >= 0).any() or (inside.max(axis=0) <= 0).any():
-            if designs:
-                break
+        # Nearer samples serve only while they lie on both sides of the point.
+        if designs and (inside.min(axis=0) * inside.max(axis=0) >= 0).any():
+            break
         for degree in (2, 4) if count <= 3 else (2,):
             powers = _independent_powers(inside, degree)
             fresh = degree == 2 or powers.sum(axis=1).max() > 2

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import ndimage, signal
 
 from scatterscope.bound.target import Target
+from scatterscope.bound.timing import BLOCKS, RUN
 
 
 def drift_path(means: np.ndarray, target: Target | None) -> np.ndarray | None:
@@ -27,7 +28,7 @@ def drift_path(means: np.ndarray, target: Target | None) -> np.ndarray | None:
     return path
 
 
-def fast_scatter(features: np.ndarray, segment: int) -> np.ndarray:
+def _fast_scatter(features: np.ndarray, segment: int) -> np.ndarray:
     """Rows R such that RᵀR/n is the covariance of n frames' `features`, without their drift.
 
     The covariance is that within segments plus that of the segments' means. The latter comes from
@@ -43,3 +44,39 @@ def fast_scatter(features: np.ndarray, segment: int) -> np.ndarray:
     within -= np.repeat(np.gradient(means, axis=0), lengths, axis=0) * ramp[:, None]
     between = np.diff(means, 2, axis=0) * float(np.sqrt(len(features) / (6 * (count - 2))))
     return np.concatenate([within, between])
+
+
+def drift_segment(frames: int, correlation_time: float) -> int | None:
+    """Change slower than this many frames is drift. None if the frames are too few to tell."""
+    segment = int(max(8 * correlation_time, np.clip(frames / 250, 16, 100)))
+    return segment if 4 * segment <= min(frames // BLOCKS, RUN // 2) else None
+
+
+class Noise:
+    """Each block's scatter of features: without drift if `segment` is given, else about the mean."""
+
+    def __init__(self, blocks: int, features: int, segment: int | None) -> None:
+        self.segment, self.counts = segment, np.zeros(blocks)
+        #: The features' means over successive stretches of time.
+        self.series: list[np.ndarray] = []
+        self._scatters = np.zeros((blocks, features, features))
+        self._runs: list[tuple[int, int, np.ndarray]] = []
+
+    def add(self, block: int, values: np.ndarray) -> None:
+        """Add the (frame, feature) values of a run of successive frames."""
+        mean = values.mean(axis=0)
+        spread = _fast_scatter(values, self.segment) if self.segment else values - mean
+        self._scatters[block] += spread.T @ spread
+        self.counts[block] += len(values)
+        self._runs.append((block, len(values), mean))
+        self.series += [
+            stretch.mean(axis=0) for stretch in np.array_split(values, min(3, len(values)))
+        ]
+
+    def scatters(self) -> np.ndarray:
+        """(block, feature, feature). Call it once, at the end."""
+        if not self.segment:
+            centre = sum(count * mean for _, count, mean in self._runs) / self.counts.sum()
+            for block, count, mean in self._runs:
+                self._scatters[block] += count * np.outer(mean - centre, mean - centre)
+        return self._scatters

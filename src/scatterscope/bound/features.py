@@ -126,13 +126,16 @@ def _axis_modes(
     profile: np.ndarray | None, size: int, width: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Squared wavenumbers and modes of −d²/dx² + (x − x₀)²/s⁴, with x₀ and s those of `profile`."""
-    cosines = fft.idct(np.eye(size), axis=0, norm="ortho")
-    energies = (np.pi * np.arange(size) / size) ** 2
+    count = min(size, 1024)
+    cosines = fft.idct(np.eye(size, count), axis=0, norm="ortho")
+    energies = (np.pi * np.arange(count) / size) ** 2
     if profile is None or not profile.any():
         return energies, cosines
     offset = np.arange(size) - np.average(np.arange(size), weights=profile)
     variance = max(2.0, width**2 * np.average(offset**2, weights=profile))
-    return np.linalg.eigh(cosines * energies @ cosines.T + np.diag((offset / variance) ** 2))
+    well = cosines.T * (offset / variance) ** 2 @ cosines
+    energies, mixtures = np.linalg.eigh(np.diag(energies) + well)
+    return energies, cosines @ mixtures
 
 
 def smooth_modes(

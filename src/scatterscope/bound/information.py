@@ -34,10 +34,10 @@ class Moments:
     counts: np.ndarray
     ridge: np.ndarray
 
-    def select(self, blocks: slice, features: np.ndarray) -> "Moments":
-        scatters = self.scatters[blocks][:, features[:, None], features]
-        slopes = self.slopes[blocks][:, :, features]
-        return Moments(slopes, scatters, self.counts[blocks], self.ridge[features])
+    def select(self, blocks: int | None, size: int) -> "Moments":
+        """The first so many blocks and features."""
+        slopes, scatters = self.slopes[:blocks, :, :size], self.scatters[:blocks, :size, :size]
+        return Moments(slopes, scatters, self.counts[:blocks], self.ridge[:size])
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,13 +6,14 @@ to learn from at the start. Validation asks what it adds to s.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 import numpy as np
 import torch
 from scipy import ndimage
 from torch import nn
 
+from scatterscope.bound.experiment import Lessons
 from scatterscope.bound.features import Features, Modes, Templates, project
 from scatterscope.bound.local_maps import Network
 from scatterscope.core.devices import seeded_weights
@@ -23,19 +24,6 @@ STEPS = 400
 BATCH_PIXELS = 32_000
 #: Training stops early unless it adds this share to the information.
 WORTHWHILE = 0.005
-
-
-class Lessons(Protocol):
-    """Standardised training samples `u`, in their order in time, and how they give a slope."""
-
-    @property
-    def u(self) -> torch.Tensor: ...
-
-    def teach(self, network: Network, index: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The network's maps of the samples `index`, and their slopes, one for each parameter."""
-
-    def residual(self, values: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-        """(sample, parameter) values less their expected value."""
 
 
 class _Model(nn.Module):
@@ -56,7 +44,10 @@ class _Model(nn.Module):
 
 @dataclass(frozen=True, eq=False)
 class _Task:
-    """`scores` hold the information `known`, and f is in units of √`scale`. The samples from `split` on are for validation."""
+    """`scores` hold the information `known`, and f is in units of √`scale`.
+
+    The samples from `split` on are for validation.
+    """
 
     lessons: Lessons
     scores: torch.Tensor
@@ -117,7 +108,8 @@ def learn_features(
     """Train a network, and return its features unless they add nothing on held-out samples.
 
     `scores` are the fixed features' (sample, parameter) scores and `known` their information.
-    `scale` is the rough size of J's diagonal, and `slope_maps` those of the probe, cut to the network's maps.
+    `scale` is the rough size of J's diagonal, and `slope_maps` are the probe's, cut to the
+    network's maps.
     """
     u = lessons.u
     with seeded_weights(seed):

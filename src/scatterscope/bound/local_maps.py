@@ -9,6 +9,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+#: The rim, in pixels, that the maps of the network and the products lack.
+MARGIN = 3
+
 
 class LocalMaps(nn.Module):
     """Maps whose response to motion is found numerically."""
@@ -38,7 +41,7 @@ class LocalMaps(nn.Module):
 
 
 def sum_samples(maps: torch.Tensor) -> torch.Tensor:
-    """The sum of (..., sample, channel, row, column) maps over samples, in their order in memory."""
+    """The sum of (..., sample, channel, row, column) maps over samples, without copying them."""
     if maps.stride(-3) == 1:
         return maps.movedim(-3, -1).sum(-4).movedim(-1, -3)
     return maps.sum(-4)
@@ -51,7 +54,7 @@ class Products(LocalMaps):
 
     def __init__(self, stride: int) -> None:
         super().__init__()
-        self.stride, self.margin = stride, 3 * stride
+        self.stride, self.margin = stride, MARGIN * stride
         squares = torch.arange(-3.0, 4) ** 2
         widths = torch.tensor([0.1, 0.7, 1.3, 2.5])
         blurs = torch.exp(-(squares[:, None] + squares).reshape(-1, 1) / (2 * widths**2))
@@ -66,9 +69,10 @@ class Products(LocalMaps):
 class Probe(LocalMaps):
     """u, u², and u times its neighbours. Their slope maps show where to look for information."""
 
-    def __init__(self, image: bool, stride: int) -> None:
+    def __init__(self, margin: int) -> None:
+        """`margin` is the distance to the neighbours, or 0 for vectors, which have none."""
         super().__init__()
-        self.margin = stride if image else 0
+        self.margin = margin
 
     def forward(self, u: torch.Tensor) -> torch.Tensor:
         if not (k := self.margin):
@@ -88,7 +92,7 @@ class Network(LocalMaps):
     def __init__(self, shape: tuple[int, ...], stride: int) -> None:
         super().__init__()
         dense = shape[0] == 1
-        self.margin, width, size = (0, 64, 1) if dense else (3 * stride, 16, 3)
+        self.margin, width, size = (0, 64, 1) if dense else (MARGIN * stride, 16, 3)
         self.layers = nn.ModuleList(
             [
                 nn.Conv2d(1, width, (1, shape[1]) if dense else size, dilation=stride),

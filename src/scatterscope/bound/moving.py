@@ -1,50 +1,67 @@
-"""The part of a mean map's slope that belongs to the target."""
+"""The slope of a feature's mean map when the target moves, and nothing else does.
 
-from dataclasses import dataclass
+For a local map φ of the standardised frame u = (T − μ)/σ, with M = E φ(u),
+
+    ∂θ E φ(u) = −∇M + E φ′(u) (∂θμ + u ∂θσ)/σ,    ∂θμ = −∇μ,  ∂θσ = −∇σ.
+
+Only mean maps are differentiated. Interpolating a frame would change the law of its noise.
+"""
 
 import numpy as np
+from scipy import ndimage
 
 from scatterscope.bound.derivative import gradient
+from scatterscope.bound.features import trim
 from scatterscope.bound.hot_pixels import repair
-from scatterscope.bound.target import Baseline
+from scatterscope.bound.interplay import find_interplay
+from scatterscope.bound.scene import Scene
+from scatterscope.bound.target import Baseline, Target
+from scatterscope.bound.view import Window
+
+#: Where the decoys come from, in sixths of the window's (rows, columns).
+DECOY_SHIFTS = [(0, 3), (3, 0), (3, 3), (2, 2), (2, 4), (4, 2), (4, 4)]
 
 
-class Interplay:
-    """How a static pattern b shows in a map where the target s lies on it.
+class MovingPart:
+    """Differentiates maps of `window`, from which the background's own have been subtracted.
 
-    Maps are not additive: the root of b + s less the root of b still varies with b. So the map is
-    fitted as a polynomial in s and b, and the slope that comes from b alone is static.
+    `motion` is (parameter, [∂θμ/σ, ∂θσ/σ], row, column), and `taper` keeps the target's support.
     """
 
-    def __init__(self, target: np.ndarray, pattern: np.ndarray, support: np.ndarray) -> None:
-        s = target / np.abs(target[support]).max()
-        b = (pattern - pattern[support].mean()) / pattern[support].std()
-        plain = [s**i for i in range(5)]
-        mixed = [(i, j) for i in (1, 2, 3) for j in (1, 2)]
-        design = np.stack([*plain, *(s**i * b**j for i, j in mixed)])[:, support].T
-        # The penalty settles what the data cannot, as when the pattern is a ring round the target.
-        penalty = np.diag([0.0] * len(plain) + [1e-2] * len(mixed))
-        self.solver = np.linalg.pinv(np.vstack([design, penalty]))[len(plain) :, : len(design)]
-        self.by_pattern = np.stack([s**i * j * b ** (j - 1) for i, j in mixed])
-        self.pattern_slope, self.support = gradient(b), support
+    def __init__(self, scene: Scene, target: Target, window: Window) -> None:
+        survey, support = scene.frames.survey, target.support[window]
+        self.hot, self.outside = scene.hot[window], (target.clear & survey.live)[window]
+        smooth = ndimage.gaussian_filter(support.astype(float), scene.frames.view.stride)
+        self.taper = survey.live[window] * smooth
+        laws = np.stack([survey.mean, np.log(survey.deviation)])
+        self.baseline, self.interplay = None, None
+        if (background := scene.background) is not None:
+            # The background has taken the vignetting out, so a baseline would only be halo.
+            laws -= [background.survey.mean, np.log(background.survey.deviation)]
+            self.interplay = find_interplay(scene.frames, background, window, support)
+        elif target.degree:
+            small = 2 * support.size < target.support.size
+            self.baseline = Baseline(target.clear[window], 2 if small else target.degree)
+        self.motion = self._slope(laws[:, *window])
+        self.motion[:, 0] /= survey.deviation[window]
 
-    def __call__(self, maps: np.ndarray) -> np.ndarray:
-        sensitivity = np.tensordot(maps[:, self.support] @ self.solver.T, self.by_pattern, 1)
-        return self.pattern_slope[:, None] * sensitivity
-
-
-@dataclass(frozen=True, eq=False)
-class MovingPart:
-    """Differentiates maps from which the background's own maps, if any, have been subtracted."""
-
-    hot: np.ndarray
-    baseline: Baseline | None
-    interplay: Interplay | None
-
-    def slope(self, maps: np.ndarray) -> np.ndarray:
-        """∂/∂θ of (channel, row, column) maps as (parameter, ...). A map m(r − θ) gives −∇m."""
+    def _slope(self, maps: np.ndarray) -> np.ndarray:
         maps = repair(maps, self.hot)
         if self.baseline is not None:
             maps = maps - self.baseline(maps)
-        slope = -gradient(maps)
-        return slope if self.interplay is None else slope + self.interplay(maps)
+        return -gradient(maps) + (0 if self.interplay is None else self.interplay(maps))
+
+    def slopes(self, mean: np.ndarray, rate: np.ndarray, margin: int) -> np.ndarray:
+        """(set, parameter, channel, row, column) slope maps, from M and the chain rule's term.
+
+        Set 0 is the target's. The others are decoys: the slope around the target, moved onto it.
+        """
+        padded = np.pad(mean, [(0, 0), (margin, margin), (margin, margin)], mode="edge")
+        slope = trim(self._slope(padded), margin) + rate
+        taper, outside = trim(self.taper, margin), trim(self.outside, margin)
+        sets = [slope]
+        for sixths in DECOY_SHIFTS if self.outside.any() else []:
+            shift = np.multiply(sixths, taper.shape) // 6
+            covered = np.average(np.roll(outside, shift, (0, 1)), weights=taper**2 + 1e-12)
+            sets.append(np.roll(slope * outside, shift, (2, 3)) / np.sqrt(max(covered, 0.1)))
+        return np.stack(sets) * taper

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 
 from scatterscope.bound.design import Design
+from scatterscope.bound.experiment import TEMPLATE_SCALES, Collected, most_features
 from scatterscope.bound.features import Features, Pointwise, principal_axes, smooth_modes
 from scatterscope.bound.information import Moments
-from scatterscope.bound.local_maps import Network
+from scatterscope.bound.local_maps import MARGIN, Network
 from scatterscope.bound.samples import Samples, thinned
-from scatterscope.bound.score import TEMPLATE_SCALES, Collected, most_features
 from scatterscope.bound.timing import RUN, STAGES, Part, block_count, correlation_times, share_of
 from scatterscope.bound.transforms import Quantiles, Transform, choose_transform
 from scatterscope.bound.trend import fit_trend
@@ -177,7 +177,7 @@ class Regression:
 
     def lessons(self) -> "_Lessons | None":
         index, parameters = self._index("train"), len(self.samples.names)
-        small = self.samples.image and min(self.trend.deviation.shape) < 12
+        small = self.samples.image and min(self.trend.deviation.shape) < 4 * MARGIN
         if small or len(index) < 400 * self.correlation_time:
             return None
         # Blocks follow one another, so that the last samples, which validate, span all values.

@@ -1,18 +1,21 @@
-"""What frames at rest show: the target, its background, its drift, and whether it can be shifted."""
+"""What frames at rest show: the target, its background and its drift."""
 
 import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy import ndimage
 
 from scatterscope.bound.drift import drift_path
+from scatterscope.bound.features import smooth_modes
 from scatterscope.bound.hot_pixels import find_hot_pixels, repair
 from scatterscope.bound.survey import Survey, survey
 from scatterscope.bound.target import NoTarget, Target, find_target
-from scatterscope.bound.transforms import Transform, choose_transform
+from scatterscope.bound.timing import typical_correlation_time
+from scatterscope.bound.transforms import Standardiser, Transform, choose_transform
 from scatterscope.bound.trust import MOST_STATIC, SHARPEST, Doubts, assess
-from scatterscope.bound.view import View
+from scatterscope.bound.view import View, Window
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.frames.prepared import PreparedFrames, bin_frames
@@ -65,6 +68,17 @@ class Scene:
     target: Target | None = None
     doubts: Doubts = dataclasses.field(default_factory=Doubts)
     findings: tuple[Finding, ...] = ()
+
+    def correlation_time(self, window: Window) -> float:
+        """Over how many frames the smooth noise in `window` is correlated."""
+        view, maps = self.frames.view.crop(window), self.frames.survey
+        standardise = Standardiser(
+            self.transform, maps.mean[window], maps.deviation[window], torch.device("cpu")
+        )
+        count = min(len(view), int(np.clip(2e7 // maps.mean[window].size, 400, 5000)))
+        modes = smooth_modes(view.shape, 25, [1], [0])
+        series = [modes(standardise(chunk)[:, None]) for chunk in view.chunks(range(count))]
+        return typical_correlation_time(torch.cat(series).numpy().astype(float))
 
 
 def _pilot(view: View) -> np.ndarray:

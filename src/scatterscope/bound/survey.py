@@ -63,13 +63,16 @@ def survey(view: View, transform: Transform, description: str) -> Survey:
 
     for index in track(range(BLOCKS), description):
         frames, group = view.block(index)[:most], index % GROUPS
-        origin, total = transform(torch.as_tensor(view.read(frames[0], frames[0] + 1))), 0
+        origin, total = (
+            transform(torch.as_tensor(view.read(frames[0], frames[0] + 1))),
+            torch.zeros(()),
+        )
         for chunk in view.chunks(frames):
             values = transform(torch.as_tensor(chunk)).sub_(origin)
             total = values.sum(0, keepdim=True) + total
             products[group] += multiply(values)
             brightness += chunk.sum(axis=0) / (len(frames) * BLOCKS)
-        mean = torch.as_tensor(total) / len(frames)
+        mean = total / len(frames)
         products[group] -= len(frames) * multiply(mean)
         means[index] = (origin + mean)[0]
         counts[group] += len(frames) - 1

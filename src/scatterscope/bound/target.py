@@ -150,7 +150,7 @@ def find_target(
 ) -> Target:
     """Find the target in the (group, channel, row, column) maps of a survey, or raise NoTarget.
 
-    `all_parts` says that the static background has been taken out, so all structure is the target's.
+    `all_parts` says that the static background is out, so that all structure is the target's.
     """
     evidence = _Evidence(maps, deviation)
     channel, scale, seed = _seed(evidence, stride)

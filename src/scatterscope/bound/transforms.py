@@ -12,7 +12,7 @@ Transform = Callable[[torch.Tensor], torch.Tensor]
 
 @dataclass(frozen=True)
 class Root:
-    """√(x − origin), continued as an odd function. Its square spans the photon and speckle scores."""
+    """√(x − origin), continued as an odd function. With its square, it spans a photon score."""
 
     origin: float
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -25,6 +26,10 @@ class Verdict:
         nothing = (None,) * parameters
         return cls(np.zeros((parameters,) * 2), nothing, nothing, nothing, tuple(findings))
 
+    def fields(self, findings: Sequence[Finding] = ()) -> dict[str, Any]:
+        """Keyword arguments for a result, with further `findings` after its own."""
+        return {**vars(self), "findings": (*self.findings, *findings)}
+
 
 def judge(
     fit: Fit, allowance: np.ndarray, excess: np.ndarray, names: Sequence[str], units: np.ndarray
@@ -45,7 +50,7 @@ def judge(
         )
         findings.append(Finding("no_information", message))
     directions = np.eye(len(names))
-    for index in np.flatnonzero(seen):
+    for index in np.flatnonzero(seen).tolist():
         others = seen & (np.arange(len(names)) != index)
         block = fit.fisher[np.ix_(others, others)]
         scale = np.sqrt(np.diag(block))

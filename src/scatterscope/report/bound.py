@@ -55,9 +55,13 @@ def _growth(result: BoundResult, against: str, caption: str) -> Plot:
 
     def paint(axes: Axes) -> None:
         for colour, (name, rows) in enumerate(data.groupby("parameter", sort=False)):
-            style = {"color": f"C{colour}", "capsize": 2, "markersize": 4}
             axes.errorbar(
-                rows[against], rows["fisher"], rows["error"], fmt="none", alpha=0.6, **style
+                rows[against],
+                rows["fisher"],
+                rows["error"],
+                fmt="none",
+                color=f"C{colour}",
+                alpha=0.6,
             )
             learned = rows["kind"] == "learned" if "kind" in rows else np.zeros(len(rows), bool)
             for chosen, marker, suffix in ((~learned, "o-", ""), (learned, "s:", ", with learned")):
@@ -133,7 +137,7 @@ def plots(result: BoundResult) -> list[Plot]:
             _growth(
                 result,
                 "frames",
-                f"The fixed features, on the first part of the frames. The curve should be level. {errors}",
+                f"The fixed features on part of the frames. The curve should be level. {errors}",
             ),
         ]
     if "drift" in result.tables:

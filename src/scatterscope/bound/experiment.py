@@ -1,0 +1,64 @@
+"""What the score method needs of its input: the slopes and covariances of any features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from scatterscope.bound.features import Features, Modes
+from scatterscope.bound.information import Moments
+from scatterscope.bound.local_maps import Network
+from scatterscope.bound.timing import Part
+
+#: The widths, in pixels, by which slope maps are smoothed into templates.
+TEMPLATE_SCALES = (0, 0.8, 1.5, 3, 6)
+
+
+@dataclass(frozen=True, eq=False)
+class Collected:
+    """Moments of features, and the (parameter, channel, row, column) slopes of the first maps."""
+
+    moments: Moments
+    slope_maps: np.ndarray
+    #: Where slopes are measured: the coefficients of each θᵢ², laid out as the moments' slopes.
+    bends: np.ndarray | None = None
+    #: For a target at rest: the features' means over successive stretches of time.
+    series: np.ndarray | None = None
+
+
+class Lessons(Protocol):
+    """Standardised training samples `u`, and how they give a slope. The last ones validate."""
+
+    @property
+    def u(self) -> torch.Tensor: ...
+
+    def teach(self, network: Network, index: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The network's maps of the samples `index`, and their slopes, one for each parameter."""
+
+    def residual(self, values: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+        """(sample, parameter) values less their expected value."""
+
+
+class Experiment(Protocol):
+    """Samples, and a way to get the slope of their features."""
+
+    #: The fixed features' modes, the smoothest first.
+    modes: Modes
+    template_scales: Sequence[float]
+    #: A map of where the information lies, if that is known.
+    focus: np.ndarray | None
+    #: Pixels of a standardised sample from one pixel of its features' maps to the next.
+    stride: int
+    device: torch.device
+
+    def collect(self, features: Sequence[Features], part: Part) -> Collected: ...
+
+    def lessons(self) -> Lessons | None:
+        """Samples to train on, or None if they are too few or too small for a network."""
+
+
+def most_features(frames: int, correlation_time: float, limit: int) -> int:
+    """How many fixed features the frames can support."""
+    return int(min(limit, max(frames / correlation_time / 6, min(frames / 8, 48))))
