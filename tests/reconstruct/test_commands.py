@@ -169,3 +169,10 @@ def test_the_measured_diffusers_are_seen_through(measured):
         table[column] = [str(measured / "diffusers" / name) for name in table[column]]
     result = ss.evaluate_reconstructor(ss.train_reconstructor(table, steps=40).model, table)
     assert result.pcc > result.baseline_pcc + 0.1
+
+
+def test_a_stray_cell_in_a_position_is_named(bench):
+    table = bench["table"].assign(defocus=["0"] * 129 + ["n/a"])
+    model = ss.train_reconstructor(**bench, arch="ridge").model
+    findings = ss.evaluate_reconstructor(model, **bench | {"table": table}).findings
+    assert any("row 130: defocus is 'n/a'" in finding.message for finding in findings)

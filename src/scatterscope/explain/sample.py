@@ -11,7 +11,7 @@ from scatterscope.core.findings import Finding
 from scatterscope.reconstruct.evaluation import check_objects
 from scatterscope.reconstruct.examples import Examples, read_features
 from scatterscope.reconstruct.features import take
-from scatterscope.reconstruct.holdout import group_names, novelty
+from scatterscope.reconstruct.holdout import group_names, novelty, partly_numeric
 from scatterscope.reconstruct.model import BATCH, Reconstructor
 from scatterscope.reconstruct.pairs import Pairs
 
@@ -92,10 +92,11 @@ def draw_sample(model: Reconstructor, pairs: Pairs, seed: int) -> Sample:
             "No condition varies, so nothing is said of clustering by condition. Add columns such "
             "as diffuser or displacement."
         )
+    findings = (*pairs.frames.findings, *partly_numeric(pairs, model.experience.holdout))
     return Sample(
         model,
         Examples(features, objects, shown[torch.from_numpy(kept)], model.experience.binary),
         pd.DataFrame({"row": pairs.table.index, "group": group[kept]}),
         classes,
-        (*pairs.frames.findings, *(Finding(code, text) for code, text in notes.items())),
+        (*findings, *(Finding(code, text) for code, text in notes.items())),
     )

@@ -13,7 +13,7 @@ from scatterscope.core.findings import Finding
 from scatterscope.core.progress import track
 from scatterscope.core.results import DETAIL, Result
 from scatterscope.reconstruct import scores
-from scatterscope.reconstruct.holdout import group_names, novelty, position_columns
+from scatterscope.reconstruct.holdout import group_names, novelty, partly_numeric, position_columns
 from scatterscope.reconstruct.model import Reconstructor
 from scatterscope.reconstruct.objects import resize, truth, unit_range
 from scatterscope.reconstruct.pairs import Pairs
@@ -160,6 +160,7 @@ def evaluate(model: Reconstructor, pairs: Pairs, blocked: str | None = None) -> 
     places = ranked[np.linspace(0, len(ranked) - 1, min(GALLERY, len(ranked))).round().astype(int)]
     trained = pd.DataFrame(model.experience.conditions)
     findings = [*pairs.frames.findings, *outside_finding(found["outside"].to_numpy())]
+    findings += partly_numeric(pairs, model.experience.holdout)
     if seen["object"].all():
         message = (
             "Training saw every one of these objects, so the scores may show recall rather than "

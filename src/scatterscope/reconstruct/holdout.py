@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 
 from scatterscope.core.errors import InputError, require_choice
+from scatterscope.core.findings import Finding
 from scatterscope.reconstruct.model import Reconstructor
 from scatterscope.reconstruct.objects import fingerprints
 from scatterscope.reconstruct.pairs import Pairs
@@ -88,10 +89,29 @@ def novelty(
     return seen
 
 
+def _numeric_cells(pairs: Pairs, medium: str | None) -> dict[str, np.ndarray]:
+    names = (name for name in pairs.conditions if name != medium)
+    values = {name: pd.to_numeric(pairs.table[name], errors="coerce") for name in names}
+    return {name: np.isfinite(column.to_numpy(float)) for name, column in values.items()}
+
+
 def position_columns(pairs: Pairs, medium: str | None) -> list[str]:
     """The conditions that are numbers, such as a displacement, other than the medium's name."""
-    values = {name: pd.to_numeric(pairs.table[name], errors="coerce") for name in pairs.conditions}
-    return [name for name in values if name != medium and values[name].notna().all()]
+    return [name for name, numeric in _numeric_cells(pairs, medium).items() if numeric.all()]
+
+
+def partly_numeric(pairs: Pairs, medium: str | None) -> list[Finding]:
+    """A finding for each condition that would be a position but for some of its cells."""
+    return [
+        Finding(
+            "condition_not_numeric",
+            f"{pairs.name}, row {pairs.table.index[numeric.argmin()]}: {name} is "
+            f"{pairs.table[name].iloc[int(numeric.argmin())]!r}, so that column counts as names "
+            "and not as a position. If it is one, write plain numbers in it.",
+        )
+        for name, numeric in _numeric_cells(pairs, medium).items()
+        if numeric.any() and not numeric.all()
+    ]
 
 
 def group_names(seen: pd.DataFrame) -> pd.Series:

@@ -157,6 +157,8 @@ class Members:
         budget = self.settings.spectrum_steps(
             len(self._pool) + len(self.examples.objects), self.refresh
         )
+        # The optics have few parameters, and more frames than this add nothing to them.
+        examples = examples[some_rows(len(examples), min(600, 64 + budget // 2))]
         synthesis.fit_optics(member, examples, min(400, 20 + budget // 6), self.trainer)
         if held_out is not None:
             self.explained = synthesis.explained_variance(member, held_out)

@@ -20,8 +20,6 @@ from scatterscope.reconstruct.spectral import CODE, ZOOM_UNIT, Inverse, Spectrum
 from scatterscope.reconstruct.trainer import Trainer
 
 BATCH = 256
-#: The optics have few parameters, and more frames than this add nothing to them.
-OPTICS_FRAMES = 600
 #: How often training meets each synthetic object, each time under new noise.
 REPEATS = 16
 MAX_SYNTHETIC = 1_000_000
@@ -35,12 +33,10 @@ Lessons = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
 
 def _measured(model: SpectrumModel, examples: Examples) -> tuple[Features, torch.Tensor]:
-    """A sample of the frames' features, and their objects on the model's grid."""
-    rows, device = some_rows(len(examples), OPTICS_FRAMES), model.zoom.device
-    features = take(
-        {name: examples.features[name] for name in ("spectra", "envelope")}, rows, device
-    )
-    return features, resize(examples.grey(rows), model.shape).to(device)
+    """The frames' features, and their objects on the model's grid."""
+    names, device = ("spectra", "envelope"), model.zoom.device
+    features = take({name: examples.features[name] for name in names}, slice(None), device)
+    return features, resize(examples.grey(), model.shape).to(device)
 
 
 def _modelled(model: SpectrumModel, objects: torch.Tensor, log_zoom: torch.Tensor) -> torch.Tensor:
@@ -223,9 +219,9 @@ def fit_inverse(
 @torch.no_grad()
 def choose_refinement(model: SpectrumModel, held_out: Examples) -> None:
     """Keep as much of the refinement as helps on held-out frames, which may be none."""
-    features, objects = _measured(model, held_out)
-    logits, *rest = (part[:64] for part in model.estimate(features))
-    change, target = model.correction(logits, *rest), truth(objects[:64], held_out.binary)
+    features, objects = _measured(model, held_out[some_rows(len(held_out), 24)])
+    logits, *rest = model.estimate(features)
+    change, target = model.correction(logits, *rest), truth(objects, held_out.binary)
     shares = (0.0, 0.5, 1.0)
     scores = [float(pcc((logits + share * change).sigmoid(), target).mean()) for share in shares]
     model.refinement.fill_(shares[scores.index(max(scores))])

@@ -32,6 +32,7 @@ class Trainer:
         validations: int = 10,
     ) -> History:
         """Train `model` in place."""
+        validations = min(validations, 1 + steps // 20)
         schedule = Schedule(
             steps=max(1, steps), learning_rate=rate, weight_decay=decay, validations=validations
         )
@@ -42,7 +43,8 @@ class Trainer:
             seed=self.seed,
             device=self.device,
             devices=self.devices,
-            checkpoints=self.checkpoints,
+            # A short fit is run again sooner than it is saved.
+            checkpoints=self.checkpoints if steps >= 200 else None,
             on_validation=self.on_validation,
             description=description,
         )
