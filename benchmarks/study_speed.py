@@ -22,8 +22,8 @@ sweep.bench.thickness = [2.5, 4.2]
 
 SEARCH = {
     "task": "locate",
-    "bench": {"thickness": 4.2, "frames": 8000},
-    "model": {"arch": "dense", "epochs": 25},
+    "bench": {"thickness": 4.2, "frames": 4000},
+    "model": {"arch": "dense", "epochs": 30},
     "search.space": {"depth": [2, 4, 6, 8, 10], "out_size": [13, 23, 33, 43, 53]},
 }
 

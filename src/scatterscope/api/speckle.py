@@ -6,7 +6,7 @@ from typing import Unpack
 from scatterscope.core.devices import resolve_device
 from scatterscope.core.output import PathLike, atomic_folder, check_output
 from scatterscope.core.units import Scale
-from scatterscope.frames.prepared import FrameOptions, load_frames
+from scatterscope.frames.prepared import FrameOptions, input_paths, load_frames
 from scatterscope.frames.stack import Source
 from scatterscope.speckle.measure import measure
 from scatterscope.speckle.result import Speckle
@@ -36,7 +36,7 @@ def measure_speckle(
         out: A folder for result.json, report.html and the figures.
         seed: Only recorded, as the measurement draws nothing at random.
     """
-    check_output(out, overwrite, [frames, *options.values()], folder=True)
+    check_output(out, overwrite, input_paths(frames, options), folder=True)
     scale = Scale(pixel_size, magnification)
     result = measure(load_frames(frames, **options), resolve_device(device), scale, offset, z_step)
     result = dataclasses.replace(result, seed=seed)

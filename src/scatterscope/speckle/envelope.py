@@ -1,5 +1,6 @@
 """The smooth envelope under speckle, and the part of the frame that is lit."""
 
+import functools
 from dataclasses import dataclass
 
 import torch
@@ -15,24 +16,21 @@ MASK_GRAINS = 1.5
 LIT_SHARE = 0.15
 
 
-def _blur_factor(length: int, sigma: float, like: torch.Tensor) -> torch.Tensor:
-    """U such that U Uᵀ blurs by `sigma`. It has few columns where the blur is wide."""
+@functools.lru_cache(maxsize=8)
+def _blur_factors(length: int, sigma: float) -> tuple[torch.Tensor, torch.Tensor]:
+    """(spread, gather) whose product blurs by `sigma`. They are thin where the blur is wide."""
     width = max(sigma, 0.5) / 2**0.5
-    knots = torch.linspace(0, length - 1, min(length, int(length / width) + 2)).to(like)
-    distance = (torch.arange(length).to(like)[:, None] - knots) / width
+    knots = torch.linspace(0, length - 1, min(length, int(length / width / 1.4) + 2))
+    distance = (torch.arange(length)[:, None] - knots) / width
     factor = torch.exp(-(distance.clamp(-6, 6) ** 2) / 2) * (distance.abs() < 6)
-    return factor / (factor @ factor.sum(0)).sqrt()[:, None]
-
-
-def blur(frames: torch.Tensor, sigma: Pair) -> torch.Tensor:
-    """A Gaussian blur of (x, y) widths, up to a factor near the edges: use it in ratios."""
-    columns = _blur_factor(frames.shape[-1], sigma[0], frames)
-    rows = _blur_factor(frames.shape[-2], sigma[1], frames)
-    return rows @ (rows.T @ (frames @ columns)) @ columns.T
+    return factor / (factor @ factor.sum(0))[:, None], factor
 
 
 def local_mean(frames: torch.Tensor, sigma: Pair) -> torch.Tensor:
-    return blur(frames, sigma) / blur(frames.new_ones(frames.shape[-2:]), sigma)
+    """The mean under a Gaussian window of (x, y) widths."""
+    to_columns, columns = (m.to(frames) for m in _blur_factors(frames.shape[-1], sigma[0]))
+    to_rows, rows = (m.to(frames) for m in _blur_factors(frames.shape[-2], sigma[1]))
+    return to_rows @ (rows.T @ (frames @ columns)) @ to_columns.T
 
 
 def scaled(grain: Pair, factor: float) -> Pair:
@@ -63,9 +61,9 @@ class Smoother:
         if not lit.all():
             lit = (local_mean(lit, near) > 0.97).to(light)
         lit *= around > LIT_SHARE * self.peak
-        seen = blur(light * lit, wide).clamp_(min=1e-6 * self.peak)
-        envelope = seen / blur(lit, wide).clamp_(min=1e-6)
+        seen = local_mean(light * lit, wide).clamp_(min=1e-6 * self.peak)
+        envelope = seen / local_mean(lit, wide).clamp_(min=1e-6)
         # One blur flattens peaks and slopes at the edges. Each repeat restores most of that.
         for _ in range(2):
-            envelope *= seen / blur(envelope * lit, wide).clamp_(min=1e-6 * self.peak)
+            envelope *= seen / local_mean(envelope * lit, wide).clamp_(min=1e-6 * self.peak)
         return envelope.clamp_(min=LIT_SHARE * self.peak / 4).add_(self.floor), lit

@@ -39,9 +39,8 @@ class Normaliser:
 
     def lit_pixels(self, frames: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
         """The counts and the envelope of a sample of lit pixels."""
-        envelope, lit = (part.expand_as(frames) for part in self.envelope(frames))
-        chosen = lit > 0
-        return _thinned(frames[chosen]), _thinned(envelope[chosen])
+        envelope, lit = (_thinned(part.expand_as(frames)) for part in self.envelope(frames))
+        return _thinned(frames)[lit > 0], envelope[lit > 0]
 
 
 def _thinned(values: torch.Tensor) -> np.ndarray:
