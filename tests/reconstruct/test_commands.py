@@ -137,7 +137,7 @@ def test_large_grey_objects_and_the_stored_preparation(tmp_path):
     assert (
         result.ssim > 0.9
         and result.pcc > 0.97
-        and result.training_positions == {"z$<b>": [0, 1, 2, 3]}
+        and result.training_positions == {"z$<b>": [0, 1, 3, 2]}
     )
     assert "z$<b>" not in (tmp_path / "report" / "report.html").read_text()
     live = ss.load_model(tmp_path / "m").assess(speckle[:2]).objects

@@ -44,7 +44,7 @@ class Evaluation(Result):
     conditions: dict[str, list[dict[str, Any]]]
     #: A row for each frame: its row in the manifest, group, conditions, scores and confidence.
     table: pd.DataFrame = field(metadata=DETAIL)
-    #: For each numeric condition, the values of the training.
+    #: Each numeric condition's value at each of the training positions.
     training_positions: dict[str, list[float]]
     #: (bin, [pixels, summed prediction, summed truth]) of the headline group.
     reliability: np.ndarray = field(metadata=DETAIL)
@@ -116,6 +116,13 @@ def _gallery(model: Reconstructor, pairs: Pairs, places: np.ndarray, blocked: st
     return {"place": places} | {name: stack[order] for name, stack in images.items()}
 
 
+def _training_positions(model: Reconstructor, pairs: Pairs) -> dict[str, list[float]]:
+    trained = pd.DataFrame(model.experience.conditions)
+    names = [name for name in position_columns(pairs, model.experience.holdout) if name in trained]
+    positions = trained[names].drop_duplicates()
+    return {name: pd.to_numeric(positions[name], errors="coerce").tolist() for name in names}
+
+
 def evaluate(model: Reconstructor, pairs: Pairs, blocked: str | None = None) -> Evaluation:
     """Score the rows marked as test, or all rows if none is."""
     check_objects(model, pairs)
@@ -158,7 +165,6 @@ def evaluate(model: Reconstructor, pairs: Pairs, blocked: str | None = None) -> 
     top, rows = groups[0], members[order[0]]
     ranked = found["pcc"][rows].sort_values().index.to_numpy()
     places = ranked[np.linspace(0, len(ranked) - 1, min(GALLERY, len(ranked))).round().astype(int)]
-    trained = pd.DataFrame(model.experience.conditions)
     findings = [*pairs.frames.findings, *outside_finding(found["outside"].to_numpy())]
     findings += partly_numeric(pairs, model.experience.holdout)
     if seen["object"].all():
@@ -178,11 +184,7 @@ def evaluate(model: Reconstructor, pairs: Pairs, blocked: str | None = None) -> 
         groups=groups,
         conditions=conditions,  # type: ignore[arg-type]
         table=beside(found, described),
-        training_positions={
-            name: sorted(set(pd.to_numeric(trained[name], errors="coerce").dropna()))
-            for name in position_columns(pairs, model.experience.holdout)
-            if name in trained
-        },
+        training_positions=_training_positions(model, pairs),
         reliability=reliability[rows.copy()].sum(0).T.numpy(),
         gallery=_gallery(model, pairs, places, blocked),
         findings=tuple(findings),

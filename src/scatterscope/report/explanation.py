@@ -17,7 +17,6 @@ from scatterscope.report.page import write_report
 from scatterscope.report.plot import Plot, literal
 
 NAMES = {"objects": "Objects", "speckle": "Raw speckle", "latent": "Latent codes"}
-MOST_IN_LEGEND = 20
 
 
 def _map(result: Explanation, stage: str, by: str, classes: pd.Series) -> Plot:
@@ -32,8 +31,8 @@ def _map(result: Explanation, stage: str, by: str, classes: pd.Series) -> Plot:
     colours = shades[pd.Index(levels).get_indexer(pd.Index(classes))]
     points = data[["x", "y"]].to_numpy()
     points = 0.04 + 0.92 * (points - points.min(0)) / np.ptp(points, axis=0).clip(1e-9)
-    columns = min(4, len(groups))
-    rows = -(-len(groups) // columns)
+    rows = -(-len(groups) // 4)
+    columns, lists = -(-len(groups) // rows), min(2, -(-len(levels) // (12 * rows)))
     training = (data["group"] == TRAINING).to_numpy()
 
     def paint(axes: Axes) -> None:
@@ -47,18 +46,22 @@ def _map(result: Explanation, stage: str, by: str, classes: pd.Series) -> Plot:
             axes.add_patch(mpl.patches.Rectangle(tuple(corner), 1, 1, fill=False, ec="0.7"))
             title = literal(group).replace(", ", ",\n")
             axes.text(corner[0] + 0.5, corner[1] + 1.02, title, ha="center", va="bottom", size=8)
-        if len(levels) <= MOST_IN_LEGEND:
+        if len(levels) <= 24 * rows:
             for level, shade in zip(levels, shades, strict=False):
                 axes.plot([], [], "o", color=shade, label=" " + literal(level))
-            axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=7, frameon=False)
+            axes.legend(
+                loc="center left", bbox_to_anchor=(1, 0.5), ncols=lists, fontsize=7, frameon=False
+            )
         axes.set(xlim=(-0.02, 1.05 * columns), ylim=(1.28 - 1.3 * rows, 1.28), aspect="equal")
         axes.set_axis_off()
 
+    names = [name for name in result.classes.columns[:-1] if name != "label"]
+    key = " / ".join(names) if classes.name == "all conditions" else classes.name
     caption = (
         "UMAP of the training frames, with each test group projected onto it. Distances on a map "
-        "mean little: see the tables."
+        f"mean little: see the tables. Colours: {key}."
     )
-    size = (1.2 + 2.3 * columns, 2.9 * rows)
+    size = (1.4 * lists + 2.3 * columns, 2.9 * rows)
     return Plot(f"{stage}-by-{by}", f"{NAMES[stage]} by {by}", caption, data, paint, size)
 
 

@@ -33,11 +33,12 @@ def _against(result: Evaluation, column: str, number: int) -> Plot:
         {name: pd.to_numeric(table.get(f"{name} (condition)", table[name])) for name in positions}
     )
     others, fixed = [name for name in positions if name != column], ""
-    kept = pd.Series(True, table.index)
+    kept, trained = pd.Series(True, table.index), pd.DataFrame(positions)
     if others:
         counts = values.groupby(others)[column].transform("nunique")
         rest = values[others].iloc[int(counts.argmax())]
         kept = (values[others] == rest).all(axis=1)
+        trained = trained[(trained[others] == rest).all(axis=1)]
         fixed = ", at " + ", ".join(f"{name} {value:g}" for name, value in rest.items())
     curve = table["group"].str.replace(r"(un)?seen (position|setting), ", "", regex=True)
     data = (
@@ -54,7 +55,7 @@ def _against(result: Evaluation, column: str, number: int) -> Plot:
                 part["position"], part["pcc"], spread, fmt="o-", ms=3, label=literal(name)
             )
         axes.plot(data.groupby("position")["baseline_pcc"].mean(), "k--", label="mean object")
-        for place, value in enumerate(positions[column]):
+        for place, value in enumerate(trained[column].dropna()):
             axes.axvline(value, color="0.6", ls=":", label=None if place else "in training")
         axes.set(xlabel=literal(column), ylabel="PCC", ylim=(min(0, data["pcc"].min()), 1))
         axes.legend(fontsize=8, loc="lower left")
