@@ -160,3 +160,13 @@ def test_measured_speckle(measured):
     ground_glass = measure_speckle(measured / "diffusers" / "diffuser3", slice=":8")
     assert 0.7 < ground_glass.contrast < 1
     assert 2 < min(ground_glass.grain_size) < 5
+
+
+@pytest.mark.parametrize("stuck", [0, 65535])
+def test_hot_and_dead_pixels_change_nothing(stuck):
+    frames = 1000 * speckle(10, grain=(4, 4)) + 500
+    frames[:, ::23, 5::17] = stuck
+    found = measure_speckle(frames)
+    assert found.contrast == pytest.approx(1, rel=0.03)
+    assert found.offset == pytest.approx(500, rel=0.03)
+    assert "bad_pixels" in codes(found)

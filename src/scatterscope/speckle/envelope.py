@@ -64,6 +64,6 @@ class Smoother:
         seen = local_mean(light * lit, wide).clamp_(min=1e-6 * self.peak)
         envelope = seen / local_mean(lit, wide).clamp_(min=1e-6)
         # One blur flattens peaks and slopes at the edges. Each repeat restores most of that.
-        for _ in range(2):
+        for _ in range(2 if self.averaging < 2 else 4):
             envelope *= seen / local_mean(envelope * lit, wide).clamp_(min=1e-6 * self.peak)
         return envelope.clamp_(min=LIT_SHARE * self.peak / 4).add_(self.floor), lit

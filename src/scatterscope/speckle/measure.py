@@ -11,6 +11,7 @@ from scatterscope.core.progress import track
 from scatterscope.core.units import Scale
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.speckle.correlation import PowerSum, Spatial, decay_time, half_width, over_frames
+from scatterscope.speckle.defects import Defects
 from scatterscope.speckle.envelope import local_mean, scaled
 from scatterscope.speckle.law import histogram, offset_doubt
 from scatterscope.speckle.normalise import Normaliser, fit_normaliser
@@ -62,7 +63,8 @@ def _normaliser(
         offset, source = 0.0, "background"
     if offset is None and frames.bin > 1:
         # Binning averages away the dark pixels that show the offset.
-        offset = fit_normaliser(frames.name, _sample(frames, sample.device, False), None).offset
+        fine = _sample(frames, sample.device, binned=False)
+        offset = fit_normaliser(frames.name, Defects(fine).repair(fine), None).offset
     return fit_normaliser(frames.name, sample, offset), source
 
 
@@ -86,7 +88,8 @@ def measure(
         require_range("--z-step", z_step, 0, exclusive=True)
         require_range(f"{frames.name}: the number of planes in a z-stack", count, 3)
     sample = _sample(frames, device)
-    normalise, offset_source = _normaliser(frames, sample, offset)
+    defects = Defects(sample)
+    normalise, offset_source = _normaliser(frames, defects.repair(sample), offset)
 
     power = PowerSum((rows, columns), normalise.smoother.grain)
     traces = Traces(frames.index, normalise.envelope(sample)[1])
@@ -94,7 +97,8 @@ def measure(
     block = max(1, BLOCK_PIXELS // (rows * columns))
     starts = range(0, count, block)
     for start in track(starts, "Measuring speckle", len(starts)):
-        fluctuation, lit = normalise(torch.from_numpy(frames.read(start, start + block)).to(device))
+        counts = torch.from_numpy(frames.read(start, start + block)).to(device)
+        fluctuation, lit = normalise(defects.repair(counts))
         power.add(fluctuation, lit)
         traces.add(start, fluctuation, lit)
         moments[0] += lit.sum(0) * (len(fluctuation) / len(lit))
@@ -104,15 +108,15 @@ def measure(
     if not spatial.variance > 0:
         raise InputError(f"{frames.name}: shows no speckle. Choose a --region that has some.")
 
-    counts, envelope = normalise.lit_pixels(sample)
-    light = (counts - normalise.offset) / (envelope - normalise.offset)
+    values, envelope = normalise.lit_pixels(sample)
+    light = (values - normalise.offset) / (envelope - normalise.offset)
     density, misfit = histogram(light / light.mean(), 1 / spatial.variance)
     correlation = over_frames(traces.values, traces.lit, spatial)
     decay = decay_time(correlation) * traces.step
     axial = math.nan if z_step is None else 2 * half_width(correlation) * traces.step * z_step
     patterns = max(1, count / max(1, 2 * decay / traces.step)) if decay > 0 else 1
     pixel = frames.bin * scale.per_pixel
-    findings = _findings(spatial, float(moments[0].sum()), misfit)
+    findings = defects.findings() + _findings(spatial, float(moments[0].sum()), misfit)
     if offset_source == "estimated":
         findings += _offset_findings(spatial.variance, normalise.offset)
     if count > 1:

@@ -83,12 +83,13 @@ def fit_normaliser(name: str, sample: torch.Tensor, offset: float | None) -> Nor
 
     if len(sample) > 1:
         mean = sample.mean(0, keepdim=True)
-        averaging = normaliser.spatial(few).variance / max(normaliser.spatial(mean).variance, 1e-12)
+        own = normaliser.spatial(few)
+        averaging = own.variance / max(normaliser.spatial(mean).variance, 1e-12)
         smoother = dataclasses.replace(normaliser.smoother, averaging=max(1, averaging))
         shared = smoother(mean)
         steady = dataclasses.replace(normaliser, shared=shared)
         remainder = steady.spatial(few)
-        if remainder.plateau < 0.02 * remainder.variance and shared[1].any():
+        if remainder.plateau < max(0.02 * remainder.variance, own.plateau) and shared[1].any():
             normaliser = steady
 
     counts, envelope = normaliser.lit_pixels(sample)
