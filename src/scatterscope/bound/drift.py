@@ -53,7 +53,7 @@ def drift_segment(frames: int, correlation_time: float) -> int | None:
 
 
 class Noise:
-    """Each block's scatter of features: without drift if `segment` is given, else about the mean."""
+    """Each block's scatter of features. Given a `segment`, it leaves out drift."""
 
     def __init__(self, blocks: int, features: int, segment: int | None) -> None:
         self.segment, self.counts = segment, np.zeros(blocks)

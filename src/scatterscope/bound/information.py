@@ -165,8 +165,9 @@ def best_fit(fits: Sequence[Fit]) -> Fit:
     It carries the most that any of the fits attained.
     """
     # Beyond this, features are too many for the frames, and the correction is too rough.
-    sound = [fit for fit in fits if fit.shrinkage > 0.7] or [fits[0]]
+    sound = [fit for fit in fits if fit.shrinkage > 0.5] or [fits[0]]
     weights = 1 / yardstick(sound) / len(sound[0].fisher)
+    sound = [fit for fit in sound if fit.assured(weights, 3) > 0] or sound
     chosen = next(
         fit
         for index, fit in enumerate(sound)

@@ -5,7 +5,8 @@ import torch
 
 from scatterscope.bound.design import Design, best_design, candidates
 from scatterscope.bound.enrich import add_learned
-from scatterscope.bound.regression import Regression
+from scatterscope.bound.information import yardstick
+from scatterscope.bound.regression import SLOW, Regression
 from scatterscope.bound.result import BoundResult, Picture
 from scatterscope.bound.samples import Samples
 from scatterscope.bound.scene import FEWEST_FRAMES
@@ -54,6 +55,16 @@ def _settle(
         near = design.near(sharpness)
         if design is experiment.design and near.sum() > 0.7 * experiment.near.sum():
             break
+    if experiment.correlation_time > SLOW:
+        # Wandering residuals may be what the polynomial misses. Closer designs would miss less.
+        finer = [
+            other for other in designs if other.squares and other.slope_noise > design.slope_noise
+        ]
+        for other in sorted(finer, key=lambda other: other.slope_noise)[:4]:
+            rival = Regression(samples, other, other.near(sharpness), device)
+            found, weights = fit_fixed(rival), 1 / yardstick([estimate.fit])
+            if found.fit.assured(weights, 3) > estimate.fit.assured(weights, 3):
+                experiment, estimate = rival, found
     return experiment, estimate, sharpness
 
 

@@ -43,7 +43,7 @@ class MovingPart:
             small = 2 * support.size < target.support.size
             self.baseline = Baseline(target.clear[window], 2 if small else target.degree)
         self.motion = self._slope(laws[:, *window])
-        self.motion[:, 0] /= survey.deviation[window]
+        self.motion[:, 0] /= repair(survey.deviation[window], self.hot)
 
     def _slope(self, maps: np.ndarray) -> np.ndarray:
         maps = repair(maps, self.hot)

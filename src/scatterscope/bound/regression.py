@@ -23,6 +23,9 @@ from scatterscope.bound.trend import fit_trend
 from scatterscope.bound.view import Window
 from scatterscope.core.progress import track
 
+#: Residuals that are correlated over more samples than this wander, rather than scatter.
+SLOW = 10
+
 
 def _window(focus: np.ndarray | None, shape: tuple[int, int]) -> Window:
     """The part of a large frame that holds the focus, with a generous rim."""
@@ -81,9 +84,12 @@ class Regression:
         self.pixels = shape[0] * shape[1]
         #: The terms whose coefficients are wanted: the slopes, and then the curvatures.
         self.wanted = [*range(len(design.powers))[design.linear], *design.squares]
+        self.correlation_time = self._correlation_time()
+        if self.correlation_time > SLOW:
+            # Residuals that wander slowly would pass for a change of the deviation with θ.
+            self.trend = self.trend.with_fixed_deviation()
         self.motion = self._tensor(self.trend.motion(self.wanted))
 
-        self.correlation_time = self._correlation_time()
         self.blocks = block_count(min(map(len, samples.sets)), self.correlation_time)
         self.block, self.progress = samples.places(self.blocks, self.correlation_time, near)
         most = most_features(int(near[design.members].sum()), self.correlation_time, 1000)
@@ -91,7 +97,9 @@ class Regression:
             self.modes = smooth_modes(shape, most, Pointwise.shares, Pointwise.ridges, self.focus)
         else:
             u = self._read(thinned(pilot_index, 4000))[:, 0].cpu().numpy().astype(float)
-            self.modes = principal_axes(u, most, Pointwise.shares, Pointwise.ridges)
+            # Components have no order of smoothness, so all of u comes before most of the rest.
+            shares = [share**3 for share in Pointwise.shares]
+            self.modes = principal_axes(u, most, shares, Pointwise.ridges)
         self.template_scales: Sequence[float] = TEMPLATE_SCALES if samples.image else [0]
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:

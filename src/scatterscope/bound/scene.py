@@ -32,8 +32,8 @@ NO_BOUND = {
     ),
     "static_background": (
         "The frames show structure that fills the field, like vignetting, a gain pattern or static "
-        "speckle, and no target that stands well above it. Shifting it would give a false bound, so "
-        f"there is none. If a target is there, {_BACKGROUND}. {_WHOLE}"
+        "speckle, and no target that stands well above it. Shifting it would give a false bound, "
+        f"so there is none. If a target is there, {_BACKGROUND}. {_WHOLE}"
     ),
     "several_targets": (
         "The frames show separate structures at {} and {}, and one may be static, so there is no "
@@ -146,15 +146,15 @@ def _inspect(views: list[View], transform: Transform, whole_scene: bool) -> Scen
         findings.append(Finding("target_at_edge", message))
     if doubts.baseline > 0.03 and not others:
         message = (
-            f"A smooth baseline under the target changes its squared slope by {doubts.baseline:.0%}."
-            " It was taken for vignetting and left out. If it is the target's halo, the true "
-            f"bound is lower: {_BACKGROUND}."
+            f"A smooth baseline under the target changes its squared slope by "
+            f"{doubts.baseline:.0%}. It was taken for vignetting and left out. If it is the "
+            f"target's halo, the true bound is lower: {_BACKGROUND}."
         )
         findings.append(Finding("smooth_background", message))
     if doubts.sharp > SHARPEST and whole_scene:
         message = (
             "The scene has detail too sharp to differentiate. Only its smoother part was counted, "
-            "so the true bound is lower. To count it all, move the scene and give --minus and --plus."
+            "so the true bound is lower. To count it all, move the scene: see --minus and --plus."
         )
         findings.append(Finding("too_sharp", message))
     if count := np.count_nonzero(hot):

@@ -84,21 +84,22 @@ def fit_fixed(experiment: Experiment) -> Estimate:
     modes, pointwise = experiment.modes, Pointwise()
     collected = experiment.collect([Features(pointwise, [modes])], "all")
     fits = cross_fit(collected.moments, _ladder(len(modes.index)))
-    fit, scale = best_fit(fits), yardstick(fits)
+    fit = best_fit(fits)
     place = [other.size for other in fits].index(fit.size)
     # More features may find what the next few hint at, or half of what the last step found. Where
     # the frames allowed no more, they may find all that the last doubling did.
     gains = [np.diag(other.fisher - fit.fisher) for other in fits[place : place + 5]]
     back, part = (2, 1.0) if place + 1 == len(fits) else (1, 0.5)
     gains.append(part * np.diag(fit.fisher - fits[max(0, place - back)].fisher))
-    rise = np.max(gains, axis=0)
+    gains += [np.diag(other.attained - fit.fisher) for other in fits[place:]]
+    rise = np.max(gains, axis=0) / (np.abs(np.diag(fit.fisher)) + fit.error() + 1e-300)
     return Estimate(
         fit=fit,
-        allowance=MISSED + (rise / scale).clip(0, 1),
-        excess=np.full(len(scale), ADDED),
+        allowance=MISSED + rise,
+        excess=np.full(len(rise), ADDED),
         features=[Features(pointwise, [modes.first(fit.size)])],
         collected=collected,
-        learned_share=np.zeros(len(scale)),
+        learned_share=np.zeros(len(rise)),
         information_map=_information_map(modes, fit, collected.slope_maps),
         by_features=[("fixed", other) for other in fits],
         by_frames=_by_frames(collected.moments, fit),

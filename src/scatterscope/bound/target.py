@@ -176,7 +176,9 @@ def find_target(
         np.abs(ndimage.laplace(ndimage.gaussian_filter(image, stride)))[seed].max()
         for image in (baseline, evidence.mean[channel] - baseline)
     )
-    if core.mean() > LARGEST_CORE or peak < CONTRAST * level or own_bend < 2 * bend:
+    # On a curved baseline, a wide bump may as well be the top of the illumination.
+    fills = core.mean() > LARGEST_CORE / (2 if degree else 1)
+    if fills or peak < CONTRAST * level or own_bend < 2 * bend:
         flat = evidence.residual(np.ones_like(seed), 0, stride).reshape(len(maps[0]), -1)
         patterned = (flat.std(axis=1) > 3 * evidence.noise_level(stride)).any()
         raise NoTarget("static_background" if patterned else "no_target")

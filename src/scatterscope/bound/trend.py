@@ -1,5 +1,6 @@
 """How each pixel's mean and deviation change with known parameters, and where they do."""
 
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -32,6 +33,11 @@ class Trend:
     def crop(self, window: Window) -> "Trend":
         maps = (self.mean, self.deviation, self.scale, self.evidence)
         return Trend(self.transform, *(values[..., *window] for values in maps))
+
+    def with_fixed_deviation(self) -> "Trend":
+        scale = np.zeros_like(self.scale)
+        scale[0] = 1
+        return dataclasses.replace(self, scale=scale)
 
     def standardise(self, frames: torch.Tensor, terms: np.ndarray) -> torch.Tensor:
         """u = (T − μ(θ))/σ(θ), for samples whose design rows are `terms`."""

@@ -42,8 +42,8 @@ def _ellipse(result: BoundResult) -> list[Plot]:
         if names == ["x", "y"]:
             axes.set_aspect("equal", adjustable="datalim")
             axes.invert_yaxis()
-        axes.margins(0.22)
-        axes.legend(loc="upper right", fontsize="small")
+        axes.margins(0.15)
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, fontsize="small")
 
     caption = "The scatter of an unbiased estimator that reaches the bound, from one frame."
     data = pd.DataFrame(np.column_stack([first, second]), columns=names)
@@ -77,7 +77,8 @@ def _growth(result: BoundResult, against: str, caption: str) -> Plot:
                     )
         if against == "features":
             axes.axvline(result.diagnostics["features"], color="0.6", linewidth=1, label="used")
-            axes.set_xscale("log")
+            axes.set_xscale("log", base=2)
+            axes.xaxis.set_major_formatter("{x:g}")
         else:
             axes.set_xlim(left=0)
         axes.set(xlabel=against, ylabel=f"Fisher information ({_unit(result)}⁻²)")

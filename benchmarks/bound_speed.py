@@ -1,0 +1,79 @@
+"""Time and peak memory of the whole `bound` command, beside scikit-learn's FastICA fit.
+
+python benchmarks/bound_speed.py FOLDER make      # writes about 6 GB of simulated frames
+python benchmarks/bound_speed.py FOLDER time | memory | scaling
+"""
+
+import argparse
+import warnings
+from pathlib import Path
+
+import numpy as np
+from common import print_table, run_command, timed
+
+from scatterscope.frames.writers import write_stack
+from scatterscope.simulate.exact import EXACT_MODELS, Photons
+
+FRAMES = 125_000
+
+
+def make(folder):
+    folder.mkdir(exist_ok=True)
+    for name in ("speckle-both", "grain"):
+        np.save(folder / f"{name}.npy", EXACT_MODELS[name].sample(FRAMES, seed=1))
+    # For time and memory alone, the same frames can come round again.
+    for name, shape, count in [("large", (128, 128), FRAMES), ("long", (32, 32), 10 * FRAMES)]:
+        some = Photons(shape=shape, width=shape[0] / 12).sample(5000, seed=1).astype(np.uint16)
+        write_stack(
+            folder / f"{name}.npy",
+            [some] * (count // 5000),
+            (count, *shape),
+            np.uint16,
+            overwrite=True,
+        )
+
+
+def fast_ica_seconds(frames):
+    """A fit of 200 iterations on 50,000 × 1,024, extrapolated from fits of 1 and of 5."""
+    from sklearn.decomposition import FastICA
+
+    data = frames[:50_000].reshape(50_000, -1).astype(np.float64)
+    with warnings.catch_warnings(action="ignore"):
+        one, five = (
+            timed(lambda n=n: FastICA(max_iter=n, tol=0, random_state=0).fit(data))[1]
+            for n in (1, 5)
+        )
+    return one + 199 * (five - one) / 4
+
+
+def bound(folder, name, *options):
+    _, seconds, memory = run_command(
+        "bound", folder / f"{name}.npy", "--out", folder / "report", "--overwrite", *options
+    )
+    return {"input": " ".join([name, *map(str, options)]), "seconds": seconds, "peak GB": memory}
+
+
+def time(folder):
+    reference = fast_ica_seconds(np.load(folder / "speckle-both.npy", mmap_mode="r"))
+    rows = [bound(folder, name) for name in ("speckle-both", "grain")]
+    print_table(
+        [row | {"FastICA s": reference, "times faster": reference / row["seconds"]} for row in rows]
+    )
+
+
+def memory(folder):
+    print_table([bound(folder, "large", "--bin", 4)])
+
+
+def scaling(folder):
+    rows = [bound(folder, "long", "--slice", f"0:{count}") for count in (5000, FRAMES, 10 * FRAMES)]
+    print_table([*rows, bound(folder, "large", "--slice", "0:20000")])
+
+
+if __name__ == "__main__":
+    steps = {step.__name__: step for step in (make, time, memory, scaling)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("step", choices=steps)
+    arguments = parser.parse_args()
+    steps[arguments.step](arguments.folder)

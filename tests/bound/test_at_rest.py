@@ -1,0 +1,211 @@
+"""The score method on a target at rest. Each expected J is exact."""
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from scatterscope import InputError, estimate_bound
+from scatterscope.simulate.exact import EXACT_MODELS, Grain, Photons, SpecklePixels
+
+COUNT = 3000
+PHOTONS = Photons(shape=(26, 30), width=2.2)
+SPOT = PHOTONS.spot()[0]
+SLOPE = (PHOTONS.spot((1e-4, 0)) - PHOTONS.spot((-1e-4, 0)))[0] / 2e-4
+RADIUS = np.hypot(*np.meshgrid(np.linspace(-0.7, 0.7, 30), np.linspace(-0.7, 0.7, 26)))
+NOISE = np.random.default_rng(0).normal(size=SPOT.shape)
+GRAINS = np.exp(1.6 * ndimage.gaussian_filter(NOISE, 1.5))
+
+
+def bound(frames, **options):
+    return estimate_bound(frames, **{"learn": False} | options)
+
+
+def codes(result):
+    return {finding.code for finding in result.findings}
+
+
+def counts(rate, seed=1, count=COUNT):
+    return np.random.default_rng(seed).poisson(rate, (count, *rate.shape))
+
+
+def assert_information(result, truth, tolerance=0.1):
+    assert np.diag(result.fisher) == pytest.approx(np.diag(truth), rel=tolerance)
+
+
+@pytest.fixture(scope="module")
+def frames():
+    return PHOTONS.sample(COUNT)
+
+
+@pytest.fixture(scope="module")
+def plain(frames):
+    return bound(frames)
+
+
+@pytest.mark.parametrize("name", [name for name in EXACT_MODELS if name not in {"grain", "null"}])
+def test_fixed_features_find_the_exact_information(name):
+    model = EXACT_MODELS[name]
+    result = bound(model.sample(4000, seed=3))
+    assert_information(result, model.fisher())
+    assert not result.findings
+    for crb, attained, (low, high) in zip(
+        result.crb, result.crb_attained, result.crb_interval, strict=True
+    ):
+        assert low < crb <= attained
+        assert crb < high < 1.2 * low
+
+
+def test_learned_features_find_information_that_no_single_pixel_has():
+    model = Grain(shape=(22, 22), width=2.2)
+    frames = model.sample(6000)
+    assert bound(frames).crb == (None, None)
+    assert_information(bound(frames, learn=True), model.fisher(), 0.2)
+
+
+def test_learned_features_invent_nothing_on_a_bright_spot():
+    model = SpecklePixels(coherent=300, shape=(26, 26), width=2)
+    assert_information(bound(model.sample(COUNT), learn=True), model.fisher())
+
+
+def test_a_tilted_target_has_the_right_off_diagonal_information():
+    y, x = np.mgrid[-13:13, -15:15]
+    spot = 40 * np.exp(-((x + y) ** 2) / 36 - (x - y) ** 2 / 12)
+    slopes = spot * np.stack([(x + y) / 18 + (x - y) / 6, (x + y) / 18 - (x - y) / 6])
+    truth = np.einsum("irc,jrc->ij", slopes / (10 + spot), slopes)
+    result = bound(counts(10 + spot))
+    assert result.fisher == pytest.approx(truth, abs=0.08 * truth[0, 0])
+    assert result.crb == pytest.approx(np.sqrt(np.diag(np.linalg.inv(result.fisher))))
+
+
+def test_a_wire_has_a_bound_across_it_and_none_along_it():
+    profile = 20 * np.exp(-((np.arange(40) - 19.3) ** 2) / 8)
+    result = bound(counts(np.tile(10 + profile, (16, 1))))
+    truth = 16 * ((profile * (np.arange(40) - 19.3) / 4) ** 2 / (10 + profile)).sum()
+    assert result.crb[0] == pytest.approx(truth**-0.5, rel=0.05)
+    assert result.crb[1] is None
+    assert "no_information" in codes(result)
+
+
+def test_offset_and_gain_change_nothing(frames, plain):
+    assert bound(3.5 * frames - 500).fisher == pytest.approx(plain.fisher, abs=0.1)
+
+
+def test_pixel_size_and_magnification_scale_the_result(frames, plain):
+    result = bound(frames, pixel_size=6.5, magnification=2.6)
+    assert result.unit == "um"
+    assert result.crb == pytest.approx(2.5 * np.array(plain.crb))
+    assert result.fisher == pytest.approx(plain.fisher / 2.5**2)
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        1 + 0 * RADIUS,
+        1 - 0.3 * RADIUS**2,
+        1 + 0.01 * NOISE,
+        (1 - 0.3 * RADIUS**2) * (1 + 0.01 * NOISE),
+        np.exp(-3 * RADIUS**2),
+        GRAINS,
+    ],
+    ids=["flat", "vignetted", "gain", "both", "beam", "speckle"],
+)
+@pytest.mark.parametrize("level", [20, 5000])
+def test_frames_without_a_target_get_no_bound(field, level):
+    result = bound(counts(level * field, count=1000))
+    assert result.crb == result.crb_interval == (None, None)
+    assert codes(result) & {"no_target", "static_background", "several_targets", "target_at_edge"}
+
+
+@pytest.mark.parametrize(
+    "pattern", [1 - 0.3 * RADIUS**2, 1 + 0.01 * NOISE], ids=["vignetted", "gain"]
+)
+def test_static_structure_under_a_target_is_not_counted(pattern):
+    rate = 500 * pattern + 500 * SPOT
+    truth = ((500 * SLOPE) ** 2 / rate).sum()
+    assert bound(counts(rate)).fisher[0, 0] == pytest.approx(truth, rel=0.1)
+
+
+def test_a_background_takes_out_a_static_pattern():
+    rate = 10 * GRAINS + 30 * SPOT
+    result = bound(counts(rate), background=counts(10 * GRAINS, seed=2))
+    assert result.fisher[0, 0] == pytest.approx(((30 * SLOPE) ** 2 / rate).sum(), rel=0.08)
+
+
+def test_dark_frames_as_background_do_not_turn_vignetting_into_a_target():
+    lit = 100 + counts(500 * (1 - 0.3 * RADIUS**2), count=1000)
+    assert bound(lit, background=counts(np.full(SPOT.shape, 1.0), count=200) + 99).crb == (
+        None,
+        None,
+    )
+
+
+@pytest.mark.parametrize("travel", [1, 5])
+def test_slow_drift_is_reported_and_hides_nothing(travel):
+    path = np.linspace(-0.5, 0.5, COUNT)[:, None] * [travel, 0]
+    result = bound(PHOTONS.sample(COUNT, path))
+    assert_information(result, PHOTONS.fisher())
+    assert "drift" in codes(result)
+    assert np.ptp(result.tables["drift"]["x"]) == pytest.approx(travel, rel=0.25)
+
+
+def test_fast_jitter_stays_in_the_bound():
+    jitter = np.random.default_rng(0).normal(0, 0.15, (COUNT, 2))
+    result = bound(PHOTONS.sample(COUNT, jitter))
+    assert result.crb == pytest.approx(np.hypot(PHOTONS.crb(), 0.15), rel=0.05)
+    assert "drift" not in codes(result)
+
+
+def test_correlated_frames_count_for_less_and_widen_the_interval(plain):
+    result = bound(PHOTONS.sample(COUNT, correlation=0.7))
+    assert result.effective_frames == pytest.approx(COUNT * 0.3 / 1.7, rel=0.25)
+    assert {"correlated_frames", "few_frames"} <= codes(result)
+    assert np.ptp(result.crb_interval[0]) > np.ptp(plain.crb_interval[0])
+    assert_information(result, PHOTONS.fisher(), 0.15)
+
+
+def test_hot_pixels_are_reported_and_not_counted(frames, plain):
+    marked = frames.copy()
+    marked[:, 11, 13] += 60
+    marked[:, 3, 25] = 4000
+    result = bound(marked)
+    assert "hot_pixels" in codes(result)
+    assert_information(result, plain.fisher, 0.04)
+
+
+def test_a_small_spot_is_followed_in_a_large_frame():
+    model = Photons(shape=(70, 90), width=2, centre=(71.4, 15.2))
+    result = bound(model.sample(2000))
+    assert_information(result, model.fisher())
+    left, right, bottom, top = result.pictures["information"].extent
+    assert 50 < left < 71.4 < right
+    assert top < 15.2 < bottom < 40
+
+
+def test_a_target_at_the_edge_is_reported():
+    model = Photons(shape=(24, 24), centre=(4, 12))
+    result = bound(model.sample(COUNT))
+    assert "target_at_edge" in codes(result)
+    assert_information(result, model.fisher())
+
+
+def test_two_structures_need_the_user_to_say_what_moves():
+    spots = Photons(shape=(24, 56), width=2).spot([(-14, 0), (14, 0)]).sum(axis=0)
+    frames = counts(10 + 30 * spots)
+    assert codes(bound(frames)) == {"several_targets"}
+    assert_information(bound(frames, whole_scene=True), 2 * Photons(width=2).fisher())
+
+
+def test_a_spot_too_sharp_to_differentiate_is_refused():
+    with pytest.raises(InputError, match="too sharp"):
+        bound(Photons(shape=(20, 20), width=0.7).sample(1000))
+
+
+def test_binning_phases_differentiate_a_spot_that_is_sharp_in_its_bins():
+    model = Photons(shape=(36, 36), width=2)
+    low, middle, high = (
+        model.spot([(-1e-4, 0), (0, 0), (1e-4, 0)]).reshape(3, 12, 3, 12, 3).sum((2, 4))
+    )
+    truth = ((30 * (high - low) / 2e-4) ** 2 / (90 + 30 * middle)).sum()
+    result = bound(model.sample(COUNT), bin=3)
+    assert result.diagnostics["binning_phases"] == 9
+    assert result.fisher[0, 0] == pytest.approx(truth, rel=0.08)
