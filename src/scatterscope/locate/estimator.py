@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import torch
 from numpy.typing import ArrayLike
@@ -10,11 +10,13 @@ from torch import nn
 
 from scatterscope.core.errors import require_choice, require_range
 from scatterscope.core.findings import Finding
-from scatterscope.learn.loop import History
 from scatterscope.locate.presets import DEFAULT, PRESETS
 
+if TYPE_CHECKING:
+    from scatterscope.learn.loop import History
+
 #: `learn.loop.fit`, with the seed, the devices, the checkpoints and the callback filled in.
-Fit = Callable[..., History]
+Fit = Callable[..., "History"]
 
 
 class Estimates(NamedTuple):
@@ -92,5 +94,5 @@ class Trained:
     errors: torch.Tensor
     limits: ArrayLike
     parameters: int = 0
-    history: History | None = None
+    history: "History | None" = None
     findings: tuple[Finding, ...] = ()

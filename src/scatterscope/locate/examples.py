@@ -45,9 +45,12 @@ class Examples:
         self.positions.sub_(whole)
 
     @property
-    def covers_phases(self) -> bool:
-        """Whether the targets sit at enough fractions of a pixel to teach sub-pixel positions."""
-        return bool(torch.exp(2j * math.pi * self.positions).mean(0).abs().max() < 0.3)
+    def spacing(self) -> float:
+        """The pitch of the lattice that the targets sit on: 1 at rest, and less between pixels."""
+        for count in range(1, 9):
+            if torch.exp(2j * math.pi * count * self.positions).mean(0).abs().max() > 0.4:
+                return 1 / count
+        return 0.0
 
     def split(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Indices to train on and to hold out: stretches of time, as neighbours may be alike."""
@@ -63,6 +66,15 @@ def spread_out(indices: torch.Tensor, most: int) -> torch.Tensor:
     """At most `most` of `indices`, evenly spaced."""
     count = min(len(indices), most)
     return indices[torch.arange(count) * len(indices) // count]
+
+
+def stretches(frames: PreparedFrames, most: int = 10_000) -> tuple[np.ndarray, np.ndarray]:
+    """A sample from all through a recording: the frames' places in it, and the frames."""
+    count = min(len(frames), most, max(2 * MIN_FRAMES, 2**25 // math.prod(frames.shape[1:])))
+    size = max(1, count // 100)
+    starts = np.arange(count // size) * len(frames) // (count // size)
+    sample = np.concatenate([frames.read(start, start + size) for start in starts])
+    return (starts[:, None] + np.arange(size)).ravel(), sample
 
 
 def _displaced(frames: np.ndarray, x: int, y: int) -> np.ndarray:
@@ -85,8 +97,8 @@ def gather(
     """Read `frames` as examples. `positions` are unbinned pixels; None is a target at rest.
 
     The prepared frames, less any `static` map, are binned by a further `pool`, and `crop` of that
-    is kept. Binning from another first pixel moves the target by an exact fraction of a bin, with no
-    interpolation, so successive examples take the phases of the bins in turn.
+    is kept. Binning from another first pixel moves the target by an exact fraction of a bin, with
+    no interpolation, so successive examples take the phases of the bins in turn.
     """
     cell = frames.bin * pool
     steps = np.unique(np.arange(4) * cell // 4) - cell // 2

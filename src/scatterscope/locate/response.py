@@ -45,6 +45,11 @@ class Affine:
         error = noise / np.linalg.norm(along, axis=0).min() if len(varied) else 0.0
         return cls(matrix, estimates.mean(0) - matrix @ labels.mean(0), left @ right, float(error))
 
+    def __str__(self) -> str:
+        mirrored = "mirrored in y, " * self.mirrored
+        gains = " to ".join(dict.fromkeys(f"{gain:#.4g}" for gain in self.gains[::-1]))
+        return f"{mirrored}turned by {round(self.degrees, 2) + 0:g}° and scaled by {gains}"
+
     @property
     def mirrored(self) -> bool:
         return bool(np.linalg.det(self.turn) < 0)

@@ -9,6 +9,7 @@ import torch
 
 from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import InputError
+from scatterscope.core.findings import Finding
 from scatterscope.core.results import DETAIL, Result, plain
 from scatterscope.core.units import Scale
 from scatterscope.frames.prepared import PreparedFrames
@@ -16,7 +17,8 @@ from scatterscope.learn import loop
 from scatterscope.learn.checkpoints import Checkpoints
 from scatterscope.locate.equivariant.training import train_equivariant
 from scatterscope.locate.estimator import Recipe
-from scatterscope.locate.examples import MIN_FRAMES
+from scatterscope.locate.examples import MIN_FRAMES, stretches
+from scatterscope.locate.labelling import camera_positions
 from scatterscope.locate.model import Localiser
 from scatterscope.locate.paper.classical import METHODS
 from scatterscope.locate.paper.estimators import train_classical, train_network
@@ -67,6 +69,7 @@ def train(
     recipe: Recipe,
     *,
     positions: np.ndarray | None = None,
+    check_positions: bool = False,
     scale: Scale | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
@@ -74,7 +77,10 @@ def train(
     checkpoints: Checkpoints | None = None,
     on_validation: loop.OnValidation | None = None,
 ) -> Training:
-    """Train on a target at rest, or at `positions`: (frame, 2) unbinned pixels on camera axes."""
+    """Train on a target at rest, or at `positions`: (frame, 2) unbinned pixels on camera axes.
+
+    With `check_positions`, those are first compared with the frames, and converted if need be.
+    """
     scale, target = scale or Scale(), resolve_device(device)
     if len(frames) < MIN_FRAMES:
         raise InputError(
@@ -86,6 +92,14 @@ def train(
             "{}: prepared frames of {}×{} are too small to shift a target in. At least 10×10 are "
             "needed: bin less, or widen --region.".format(frames.name, *frames.shape[1:])
         )
+    if not np.ptp(stretches(frames, 200)[1], axis=0).any():
+        raise InputError(
+            f"{frames.name}: the frames are all the same, so they show no noise to learn from. "
+            "Give the single frames of a recording, not copies of one."
+        )
+    notes: tuple[Finding, ...] = ()
+    if check_positions and positions is not None:
+        positions, notes = camera_positions(frames, positions, recipe.whole_scene)
     fit = functools.partial(
         loop.fit,
         seed=seed,
@@ -110,7 +124,7 @@ def train(
         trainable_parameters=trained.parameters,
         history=trained.history,
         model=Localiser(recipe.arch, estimator, frames.preparation, scale, frames.describe()),
-        findings=(*frames.findings, *trained.findings),
+        findings=(*frames.findings, *notes, *trained.findings),
         preparation=frames.describe(),
         settings=plain(recipe) | {"hyperparameters": recipe.values, "scale": scale},
         seed=seed,

@@ -66,14 +66,22 @@ def _curvature(maps: torch.Tensor) -> torch.Tensor:
     return pad(around - 4 * maps[..., 1:-1, 1:-1], (1, 1, 1, 1), "replicate")
 
 
-def convolutions(inputs: int, channels: int) -> nn.Module:
-    """Unpadded layers: padding would mark the frame's edge, which then serves as a target."""
-    layers = [nn.Conv2d(inputs, channels, 3), nn.Conv2d(channels, channels, 3)]
-    layers.append(nn.Conv2d(channels, LEARNED_MAPS, 1))
-    for layer in layers:
-        nn.init.kaiming_normal_(layer.weight)
-    stack = nn.Sequential(layers[0], nn.SiLU(), layers[1], nn.SiLU(), layers[2])
-    return stack.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+class Learned(nn.Sequential):
+    """Convolutions of the root and the logarithm.
+
+    Any padding, even the texture map's, would mark the frame's edge, which then serves as a target.
+    """
+
+    def __init__(self, channels: int) -> None:
+        layers = [nn.Conv2d(2, channels, 3), nn.Conv2d(channels, channels, 3)]
+        layers.append(nn.Conv2d(channels, LEARNED_MAPS, 1))
+        for layer in layers:
+            nn.init.kaiming_normal_(layer.weight)
+        super().__init__(layers[0], nn.SiLU(), layers[1], nn.SiLU(), layers[2])
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, fixed: torch.Tensor) -> torch.Tensor:
+        return super().forward(fixed[:, :2].contiguous(memory_format=torch.channels_last))
 
 
 def inner(maps: torch.Tensor) -> torch.Tensor:

@@ -12,6 +12,7 @@ from scatterscope.bound.timing import BLOCKS
 from scatterscope.core.errors import InputError
 from scatterscope.frames.prepared import PreparedFrames, bin_frames, load_frames
 from scatterscope.locate.equivariant.features import MARGIN
+from scatterscope.locate.examples import stretches
 from scatterscope.locate.maps import rolled
 
 #: A target that spans more pixels than this is binned further.
@@ -60,14 +61,11 @@ class Layout:
 
 def _aligned_sample(frames: PreparedFrames, positions: np.ndarray) -> PreparedFrames:
     """Stretches of the frames, each rolled until its target is at zero."""
-    size = int(np.clip(2e7 // math.prod(frames.shape[1:]), 200, 10_000)) // BLOCKS
-    size, blocks = min(size, len(frames) // BLOCKS), []
-    for start in np.linspace(0, len(frames) - size, BLOCKS).astype(int):
-        shift = torch.from_numpy(-positions[start : start + size] / frames.bin).round().long()
-        blocks.append(rolled(torch.from_numpy(frames.read(start, start + size))[:, None], shift))
+    index, sample = stretches(frames)
     # Shuffled, as what is left of the target's steps would pass for drift.
-    sample = torch.cat(blocks)[:, 0].numpy()
-    return load_frames(np.random.default_rng(0).permutation(sample))
+    order = np.random.default_rng(0).permutation(len(index))
+    shift = torch.from_numpy(-positions[index[order]] / frames.bin).round().long()
+    return load_frames(rolled(torch.from_numpy(sample[order])[:, None], shift)[:, 0])
 
 
 def _in_prepared_pixels(scene: Scene, image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

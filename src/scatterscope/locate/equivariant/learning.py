@@ -7,10 +7,9 @@ from torch import nn
 
 from scatterscope.learn.precision import fast_precision
 from scatterscope.learn.schedule import Step
-from scatterscope.locate.equivariant.features import LEARNED_MAPS, convolutions, inner
+from scatterscope.locate.equivariant.features import LEARNED_MAPS, Learned, inner
 from scatterscope.locate.equivariant.matched import STATIC_WEIGHT, Matched, training_posterior
 from scatterscope.locate.examples import Examples, spread_out
-from scatterscope.locate.maps import interpolated
 
 _VALIDATION_EXAMPLES = 2_000
 
@@ -30,7 +29,7 @@ class Learner(nn.Module):
     def __init__(self, matched: Matched, channels: int) -> None:
         super().__init__()
         shapes, self.fixed, self.channels = matched.shapes, matched.fixed, channels
-        self.convolutions = convolutions(len(self.fixed.names), channels) if channels else None
+        self.convolutions = Learned(channels) if channels else None
         self.change = nn.Parameter(torch.zeros_like(matched.coefficients))
         self.mixture = nn.Parameter(torch.zeros(LEARNED_MAPS * bool(channels), len(shapes.weights)))
         self.rate_factors = {"change": 0.3}
@@ -59,12 +58,13 @@ class Learner(nn.Module):
         coefficients = self.coefficients().double()
         return STATIC_WEIGHT * (coefficients @ self.static @ coefficients).float()
 
-    def forward(self, fixed: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
-        """−ln p(position | frame), from each frame's fixed maps."""
+    def forward(self, frames: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+        """−ln p(position | frame), for each frame."""
+        fixed = self.fixed(frames)
         maps = inner(fixed)
         if self.convolutions is not None:
             with fast_precision(fixed.device, self.training):
-                learned = self.convolutions(fixed.contiguous(memory_format=torch.channels_last))
+                learned = self.convolutions(fixed)
             maps = torch.cat([maps, learned.float()], 1)
         spectrum = self.posterior.spectrum(maps, self.posterior.filters(self.template()))
         return self.posterior.surprise(spectrum, positions)
@@ -72,34 +72,22 @@ class Learner(nn.Module):
 
 @dataclass(frozen=True, eq=False)
 class Lessons:
-    """The task for `learn.loop.fit`.
-
-    If every target sits at one fraction of a pixel, features could learn to round to it. The
-    fixed maps are then moved by random fractions, which is exact for the template itself.
-    """
+    """The task for `learn.loop.fit`. Each frame is contrasted with all its shifts at once."""
 
     examples: Examples
     training: torch.Tensor
     held_out: torch.Tensor
     batch_size: int
-    interpolate: bool
 
-    def _surprise(
-        self, model: Learner, chosen: torch.Tensor, generator: torch.Generator
-    ) -> torch.Tensor:
-        batch, device = self.examples[chosen], generator.device
-        fixed, positions = model.fixed(batch.maps.to(device)), batch.positions.to(device)
-        if self.interpolate:
-            shift = torch.rand(positions.shape, generator=generator, device=device) - 0.5
-            fixed, positions = interpolated(fixed, shift), positions + shift
-        return model(fixed, positions)
+    def _surprise(self, model: Learner, chosen: torch.Tensor, device: torch.device) -> torch.Tensor:
+        batch = self.examples[chosen]
+        return model(batch.maps.to(device), batch.positions.to(device))
 
     def loss(self, model: Learner, step: Step) -> torch.Tensor:
         chosen = self.training[step.indices(len(self.training), self.batch_size)]
-        return self._surprise(model, chosen, step.generator).mean() + model.penalty()
+        return self._surprise(model, chosen, step.device).mean() + model.penalty()
 
     def validate(self, model: Learner, device: torch.device) -> dict[str, float]:
-        generator = torch.Generator(device).manual_seed(0)
         blocks = spread_out(self.held_out, _VALIDATION_EXAMPLES).split(128)
-        surprise = torch.cat([self._surprise(model, block, generator) for block in blocks]).mean()
+        surprise = torch.cat([self._surprise(model, block, device) for block in blocks]).mean()
         return {"validation_loss": (surprise + model.penalty()).item()}

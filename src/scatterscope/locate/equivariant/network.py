@@ -8,13 +8,15 @@ import torch
 from scipy.fft import next_fast_len
 from torch.nn.functional import pad
 
-from scatterscope.locate.equivariant.features import LEARNED_MAPS, MARGIN, Fixed, convolutions
+from scatterscope.locate.equivariant.features import LEARNED_MAPS, MARGIN, Fixed, Learned
 from scatterscope.locate.equivariant.posterior import Posterior
 from scatterscope.locate.estimator import Estimates, Estimator
 from scatterscope.locate.maps import pooled
 
 #: Maps of this many pixels in all stay in the processor's cache.
 _BLOCK_PIXELS = 2**17
+#: The error, in pixels, that the band limit and single precision leave in the brightest frames.
+_ARITHMETIC = 1.5e-3
 
 
 class Equivariant(Estimator):
@@ -64,7 +66,7 @@ class Equivariant(Estimator):
             sigma=sigma,
         )
         self.pool, self.fixed = pool, Fixed(fixed)
-        self.convolutions = convolutions(len(fixed), channels) if channels else None
+        self.convolutions = Learned(channels) if channels else None
         self.window, period, self.margins = [], [], []
         for size, (start, stop), (low, high) in zip(shape, box, limits[::-1], strict=True):
             first = max(0, min(start, math.floor(start + low)) - MARGIN)
@@ -102,7 +104,7 @@ class Equivariant(Estimator):
         """The fixed and the learned maps. The learned ones are continued out to the edge."""
         features = self.fixed(maps)
         if self.convolutions is not None:
-            learned = self.convolutions(features.contiguous(memory_format=torch.channels_last))
+            learned = self.convolutions(features)
             features = torch.cat([features, pad(learned, (MARGIN,) * 4, "replicate")], 1)
         return features - self.level
 
@@ -127,4 +129,5 @@ class Equivariant(Estimator):
         confident = (inside & (sigma < self.usual_sigma)).all(1)
         confident &= (self.usual_height[0] < height) & (height < self.usual_height[1])
         position = (mean + self.offset) * self.pool
-        return Estimates(position, sigma * self.sigma_scale * self.pool, confident)
+        sigma = ((sigma * self.sigma_scale).square() + _ARITHMETIC**2).sqrt()
+        return Estimates(position, sigma * self.pool, confident)

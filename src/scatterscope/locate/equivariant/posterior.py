@@ -79,7 +79,9 @@ class _Axis(nn.Module):
     waves: torch.Tensor
     whole: torch.Tensor
 
-    def __init__(self, period: int, limits: Sequence[float], nodes: torch.Tensor, real: bool):
+    def __init__(
+        self, period: int, limits: Sequence[float], nodes: torch.Tensor, real: bool
+    ) -> None:
         super().__init__()
         self.period, (self.low, self.high) = period, limits
         frequency = (torch.fft.rfftfreq if real else torch.fft.fftfreq)(period)

@@ -30,7 +30,7 @@ _SHARPEST = 0.05
 #: The error of rounding to whole pixels. Aliasing matters little to an estimator that errs more.
 _ROUNDING = 12**-0.5
 _MOST_STATIC = 0.02
-_FEWEST_TO_LEARN = 2_000
+_FEW, _FEWEST_TO_LEARN = 1_000, 2_000
 _DEFAULT_EPOCHS, _MOST_STEPS = 8, 1_200
 #: Learned features must lower the loss by this much, which is 0.5% of the error.
 _LEAST_GAIN = 0.01
@@ -177,7 +177,7 @@ def train_equivariant(
         )
         findings.append(Finding("drift", message))
 
-    undersampled = matched.sharp > _SHARPEST and not examples.covers_phases
+    undersampled = matched.sharp > _SHARPEST and examples.spacing == 1
     if undersampled and bright and matched.sigma < _ROUNDING:
         # Aliasing grows with the features' curvature, and one phase cannot reveal it.
         root = Fixed(["root"]).adapt(sample, layout.ground)
@@ -188,12 +188,25 @@ def train_equivariant(
             "binned, train on the unbinned ones with --bin."
         )
         findings.append(Finding("undersampled", message))
-    channels = recipe.values["channels"] * (len(frames) >= _FEWEST_TO_LEARN and not undersampled)
-    # Convolutions recognise static speckle by its grains, and held-out frames reward them for it.
-    if channels and static_share(examples, split[0], matched, layout) > _MOST_STATIC:
-        channels = 0
-    lessons = Lessons(examples, *split, recipe.values["batch_size"], not examples.covers_phases)
+    # Held-out frames reward convolutions for two things that fail once the target moves: rounding
+    # to the lattice of the training positions, and recognising static speckle by its grains.
+    learns = (
+        len(frames) >= _FEWEST_TO_LEARN
+        and "log" in matched.fixed.names
+        and matched.sigma > 2 * _ROUNDING * examples.spacing
+        and static_share(examples, split[0], matched, layout) < _MOST_STATIC
+    )
+    channels = recipe.values["channels"] * learns
+    lessons = Lessons(examples, *split, recipe.values["batch_size"])
     learner, history = _learn(lessons, matched, channels, recipe, fit, seed)
+
+    if len(frames) < _FEW:
+        zero, scale = (len(examples.time[part].unique()) ** -0.5 for part in split)
+        message = (
+            f"With {len(frames)} frames, the zero is uncertain by {zero:.2f} σ, and σ itself by "
+            f"{scale / 2**0.5:.0%}. Record thousands."
+        )
+        findings.append(Finding("few_frames", message))
 
     with torch.no_grad():
         on_crop = _assemble(matched, learner, examples, split, layout)

@@ -16,7 +16,7 @@ from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.learn.precision import fast_precision
 from scatterscope.learn.schedule import Schedule, Step, steps_for_epochs
 from scatterscope.locate.estimator import Estimates, Estimator, Fit, Recipe, Trained
-from scatterscope.locate.examples import Examples, gather
+from scatterscope.locate.examples import Examples, gather, stretches
 from scatterscope.locate.maps import pooled
 from scatterscope.locate.paper.bias import BiasSpline
 from scatterscope.locate.paper.classical import METHODS
@@ -41,7 +41,8 @@ class Classical(Estimator):
         self.register_buffer("origin", torch.zeros(2))
 
     def forward(self, frames: torch.Tensor) -> Estimates:
-        position = torch.cat([self.method(block) for block in frames.split(_BLOCK)]) - self.origin
+        blocks = frames.split(max(1, 2**17 // frames[0].numel()))
+        position = torch.cat([self.method(block) for block in blocks]) - self.origin
         return Estimates(position, self.sigma_scale.expand_as(position), _varied(frames))
 
 
@@ -140,13 +141,10 @@ class _Shifting:
 def train_classical(frames: PreparedFrames, positions: np.ndarray | None, family: str) -> Trained:
     """Find the origin and the spread, on at most 2,000 frames."""
     estimator = Classical(family)
-    size = min(100, frames.chunk_frames(), len(frames))
-    starts = np.linspace(0, len(frames) - size, min(2000, len(frames)) // size).astype(int)
-    blocks = (torch.from_numpy(frames.read(start, start + size)) for start in starts)
-    errors = torch.cat([estimator(block).position for block in blocks])
+    index, sample = stretches(frames, 2000)
+    errors = estimator(torch.from_numpy(sample)).position
     if positions is not None:
-        known = positions[(starts[:, None] + np.arange(size)).ravel()] / frames.bin
-        errors -= torch.from_numpy(known).float()
+        errors -= torch.from_numpy(positions[index] / frames.bin).float()
     # The mean of those near the median: whole-pixel readings have no useful median themselves.
     distance = (errors - errors.median(0).values).norm(dim=1)
     estimator.origin = errors[distance <= 1.5 + 3 * distance.median()].mean(0)
@@ -168,9 +166,7 @@ def train_network(
     require_range("--range", reach * frames.bin, 0, min(frames.shape[1:]) * frames.bin / 2)
     examples = gather(frames, positions, pool)
     training, held_out = examples.split()
-    task = _Shifting(
-        examples, training, held_out, reach / pool, batch_size, not examples.covers_phases
-    )
+    task = _Shifting(examples, training, held_out, reach / pool, batch_size, examples.spacing == 1)
     with seeded_weights(seed):
         family = PRESETS[recipe.arch].family
         network = Network(family, tuple(examples.maps.shape[2:]), pool, reach / pool, layers)

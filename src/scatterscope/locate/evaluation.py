@@ -1,0 +1,252 @@
+"""Grading a table of positions against labels, beside the bound."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from scatterscope.core.errors import InputError
+from scatterscope.core.findings import Finding
+from scatterscope.core.results import DETAIL, Result
+from scatterscope.core.units import Scale
+from scatterscope.locate.accuracy import FEWEST_FRAMES, OUTLIER, assess
+from scatterscope.locate.response import Affine, directions
+
+Record = Mapping[str, Any]
+
+#: Slopes beyond these suggest that the labels are in another unit.
+_LEAST_SLOPE, _MOST_SLOPE = 0.7, 1.5
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Evaluation(Result):
+    """Figures are (x, y) pairs on the camera's axes, and `intervals` has their 95% [low, high].
+
+    `spread` and `robust_spread` are corrected for the estimator's `slope`. `bias` is the mean
+    error, and `rms_bias` that of each position, as an rms over positions. `coverage` is the share
+    of errors within 1.96 σ. `affine` maps the labels, as given, to the estimates.
+    """
+
+    kind: ClassVar[str] = "localisation"
+    title: ClassVar[str] = "Localisation accuracy"
+
+    unit: str | None
+    frames: int
+    spread: np.ndarray
+    robust_spread: np.ndarray
+    uncorrected_spread: np.ndarray
+    slope: np.ndarray
+    bias: np.ndarray
+    rms_bias: np.ndarray
+    rms: np.ndarray
+    outlier_rate: float
+    coverage: np.ndarray | None
+    crb: np.ndarray | None
+    crb_interval: np.ndarray | None
+    spread_over_crb: np.ndarray | None
+    intervals: dict[str, np.ndarray]
+    affine: dict[str, Any]
+    positions: list[dict[str, float]]
+    #: For each frame: its true position, its estimate, and its corrected residual.
+    table: pd.DataFrame = field(metadata=DETAIL)
+
+    def _pair(self, name: str, unit: str = "") -> str:
+        parts = []
+        intervals = self.crb_interval if name == "crb" else self.intervals[name]
+        for axis, value, interval in zip("xy", getattr(self, name), intervals, strict=True):  # type: ignore[arg-type]
+            within = " ({:.3g} to {:.3g})".format(*interval) if np.isfinite(interval).all() else ""
+            parts.append(
+                f"{axis} {value:#.3g}{unit}{within}" if np.isfinite(value) else f"{axis} –"
+            )
+        return ", ".join(parts)
+
+    def summary(self) -> list[tuple[str, str]]:
+        unit = {None: "", "um": " µm"}.get(self.unit, f" {self.unit}")
+        rows = [
+            ("Frames", f"{self.frames:,} at {len(self.positions)} positions; 95% intervals"),
+            ("Spread", self._pair("spread", unit)),
+            ("Robust spread", self._pair("robust_spread", unit)),
+        ]
+        if self.crb is not None:
+            rows += [
+                ("Bound", self._pair("crb", unit)),
+                ("Spread / bound", self._pair("spread_over_crb")),
+            ]
+        low, high = self.intervals["outlier_rate"]
+        rows += [
+            ("Rms error", self._pair("rms", unit)),
+            ("Mean bias", self._pair("bias", unit)),
+            ("Rms bias", self._pair("rms_bias", unit)),
+            ("Slope", self._pair("slope")),
+            (f"Beyond {OUTLIER:g} σ", f"{self.outlier_rate:.2%} ({low:.2%} to {high:.2%})"),
+            ("Labels on the camera", self.affine["description"]),
+        ]
+        if self.coverage is not None:
+            rows.append(("Within 1.96 σ", "x {:.1%}, y {:.1%}".format(*self.coverage)))
+        return rows
+
+
+def _per_pixel(record: Record) -> float:
+    settings = record["settings"]
+    return Scale(settings.get("pixel_size"), settings.get("magnification", 1.0)).per_pixel
+
+
+def _align(
+    estimates: np.ndarray, labels: np.ndarray, affine: Affine, source: Record | None
+) -> tuple[np.ndarray, bool, list[Finding]]:
+    """The labels on the camera's axes, and whether their scale is independent of the estimates."""
+    true, findings, trusted = labels @ affine.turn.T if affine.turned else labels, [], True
+    gain = float(np.sqrt(affine.gains.prod()))
+    per_pixel = _per_pixel(source) if source else 1.0
+    if affine.turned:
+        message = f"On the camera the labels are {affine}. They were turned onto the camera's axes."
+        findings.append(Finding("labels_turned", message))
+    if not affine.follows:
+        message = (
+            "The estimates do not clearly follow the labels, so the spread cannot be corrected for "
+            "their slope. Check that the two tables belong together, or move the target further."
+        )
+        return true, False, [Finding("no_response", message)]
+    if abs(math.log(gain / per_pixel)) < min(0.1, abs(math.log(gain)) / 3):
+        message = f"The labels are in camera pixels, and were multiplied by {per_pixel:.4g} µm."
+        true, findings = true * per_pixel, [*findings, Finding("labels_in_pixels", message)]
+    elif gain > _MOST_SLOPE:
+        message = (
+            f"The estimates move {gain:.4g} times as far as the labels, which were rescaled. "
+            "Any shrinkage is then hidden, so there is no ratio to the bound: give --label-scale."
+        )
+        true, trusted, findings = true * gain, False, [*findings, Finding("label_unit", message)]
+    elif gain < _LEAST_SLOPE:
+        message = (
+            f"The estimates move only {gain:.3g} times as far as the labels. That was taken for "
+            "shrinkage, and the spread raised to match. If the labels are in another unit than the "
+            "estimates, give --label-scale."
+        )
+        findings.append(Finding("shrinkage", message))
+    offset = (estimates - true).mean(0)
+    if np.linalg.norm(offset) > 3 * (estimates - true).std(0).max():
+        message = (
+            "The estimates are offset from the labels by x {:.4g}, y {:.4g}. That was taken for a "
+            "different zero, and left out of the bias and the rms error.".format(*offset)
+        )
+        true, findings = true + offset, [*findings, Finding("labels_offset", message)]
+    return true, trusted, findings
+
+
+def _steps(record: Record) -> dict[str, Any]:
+    preparation = record["preparation"]
+    return {
+        "frame size": preparation.get("frame_shape"),
+        "region": preparation.get("region"),
+        "bin": preparation.get("bin"),
+        "flat field": "flat" in preparation,
+        "background": "background" in preparation,
+    }
+
+
+def _bound(bound: Record, source: Record | None) -> tuple[np.ndarray, np.ndarray, list[Finding]]:
+    """The bound on x and y and its interval, in the estimates' unit. NaN where there is none."""
+    names = [str(name).lower() for name in bound["parameters"]]
+    if not {"x", "y"} <= set(names) and len(names) != 2:
+        raise InputError(f"The bound is on {', '.join(names)}, but one on x and y is needed.")
+    order = [names.index("x"), names.index("y")] if {"x", "y"} <= set(names) else [0, 1]
+    crb = np.array([bound["crb"][index] for index in order], float)
+    interval = np.array([bound["crb_interval"][index] or [None, None] for index in order], float)
+    if source is None:
+        message = (
+            "The table has no record of how it was made. It was taken to be in the bound's unit "
+            f"({bound['unit']}), and from frames prepared like the bound's."
+        )
+        return crb, interval, [Finding("preparation_unknown", message)]
+    ours, theirs, factor = _steps(source), _steps(bound), 1.0
+    if source["unit"] != bound["unit"]:
+        if bound["unit"] not in ("px", "um") or ours["frame size"] != theirs["frame size"]:
+            raise InputError(
+                f"The bound is in {bound['unit']} and the positions in {source['unit']}. Give both "
+                "commands the same --pixel-size and --magnification."
+            )
+        factor = _per_pixel(source) / _per_pixel(bound)
+    elif ours["frame size"] == theirs["frame size"] and source["unit"] == "um":
+        ours["µm per pixel"], theirs["µm per pixel"] = (
+            round(_per_pixel(r), 6) for r in (source, bound)
+        )
+    differences = [
+        f"{key} {theirs[key]}, here {ours[key]}" for key in ours if ours[key] != theirs[key]
+    ]
+    message = (
+        f"The bound was computed on differently prepared frames ({'; '.join(differences)}), so it "
+        "is not the limit for these positions. Compute it with the model's options."
+    )
+    findings = [Finding("different_preparation", message)] if differences else []
+    return crb * factor, interval * factor, findings
+
+
+def evaluate(
+    estimates: np.ndarray,
+    labels: np.ndarray,
+    sigma: np.ndarray | None = None,
+    source: Record | None = None,
+    bound: Record | None = None,
+) -> Evaluation:
+    """Grade (frame, 2) estimates. `source` is the record of their making, `bound` the bound's."""
+    if len(labels) < FEWEST_FRAMES:
+        raise InputError(
+            f"{len(labels)} frames are too few to grade. Give at least {FEWEST_FRAMES}."
+        )
+    affine = Affine.fit(estimates, labels)
+    true, trusted, findings = _align(estimates, labels, affine, source)
+    accuracy = assess(estimates, true)
+    # A slope is known only along an axis on which the target moved.
+    measured = np.linalg.norm(directions(true), axis=0) > 0.7
+    if not measured.all():
+        message = (
+            f"The labels do not move along {' or '.join(np.array(['x', 'y'])[~measured])}, so the "
+            "slope there is unknown, and the spread has no correction and no ratio to the bound. "
+            "Move the target along both axes."
+        )
+        findings.append(Finding("slope_unknown", message))
+    crb = crb_interval = ratio = None
+    intervals = dict(accuracy.intervals)
+    if bound is not None:
+        crb, crb_interval, notes = _bound(bound, source)
+        usable = np.where(measured & trusted, 1, np.nan)
+        ratio = accuracy.overall["spread"] / crb * usable
+        # The two intervals are independent, so their relative widths add in quadrature.
+        widths = np.hypot(
+            intervals["spread"] / accuracy.overall["spread"][:, None] - 1,
+            np.nan_to_num(crb[:, None] / crb_interval[:, ::-1] - 1),
+        )
+        intervals["spread_over_crb"] = (ratio[:, None] * (1 + widths * [-1, 1])).clip(min=0)
+        findings += notes
+        if (intervals["spread"][:, 1] * usable < crb_interval[:, 0]).any():
+            message = (
+                "The spread lies below the bound by more than their intervals allow. Either the "
+                "two come from different frames, the test frames are shifted copies or were "
+                "trained on, the estimates lock to the test positions, or the bound is too high."
+            )
+            findings.append(Finding("beats_bound", message))
+    columns = ["true_x", "true_y", "x", "y", "residual_x", "residual_y"]
+    return Evaluation(
+        unit=(source or bound or {}).get("unit"),
+        frames=len(true),
+        **accuracy.overall,
+        coverage=None if sigma is None else (np.abs(estimates - true) <= 1.96 * sigma).mean(0),
+        crb=crb,
+        crb_interval=crb_interval,
+        spread_over_crb=ratio,
+        intervals=intervals,
+        affine={
+            "matrix": affine.matrix,
+            "offset": affine.offset,
+            "rotation_degrees": affine.degrees,
+            "mirrored": affine.mirrored,
+            "description": str(affine),
+        },
+        positions=accuracy.positions.to_dict("records"),
+        table=pd.DataFrame(np.hstack([true, estimates, accuracy.residuals]), columns=columns),
+        findings=tuple(findings),
+        preparation=source["preparation"] if source else {},
+    )

@@ -1,0 +1,68 @@
+"""From a stage's labels to positions on the camera, for training."""
+
+import functools
+
+import numpy as np
+import torch
+
+from scatterscope.core.errors import InputError
+from scatterscope.core.findings import Finding
+from scatterscope.frames.prepared import PreparedFrames, load_frames
+from scatterscope.learn.loop import fit
+from scatterscope.locate.equivariant.training import train_equivariant
+from scatterscope.locate.estimator import Recipe
+from scatterscope.locate.examples import MIN_FRAMES, stretches
+from scatterscope.locate.response import Affine, directions
+
+#: The least departure from the camera's axes and scale that is put right.
+_TOLERANCE = 0.03
+
+
+def camera_positions(
+    frames: PreparedFrames, labels: np.ndarray, whole_scene: bool
+) -> tuple[np.ndarray, tuple[Finding, ...]]:
+    """`labels`, which should be unbinned pixels, on the camera's axes and at its scale.
+
+    A quick equivariant localiser, trained on the frames nearest to the middle label, follows the
+    target with a slope of one. So it shows whether the stage is turned, mirrored or in other units.
+    """
+    if not len(directions(labels)):
+        return labels, ()
+    index, sample = stretches(frames)
+    known = labels[index]
+    distance = np.linalg.norm(known - np.median(known, axis=0), axis=1)
+    count = max(MIN_FRAMES, len(known) // 30, np.isclose(distance, distance.min()).sum())
+    nearest = np.random.default_rng(0).permutation(distance.argsort(kind="stable")[:count])
+    recipe = Recipe(
+        hyperparameters={"channels": 0}, epochs=1, validations=1, whole_scene=whole_scene
+    )
+    try:
+        trained = train_equivariant(
+            load_frames(sample[nearest]), None, recipe, functools.partial(fit, device="cpu"), 0
+        )
+    except InputError:
+        message = (
+            "Too few frames near one label show the target, so the labels were not checked against "
+            "the camera. They must be on its axes: x along columns, y down the rows."
+        )
+        return labels, (Finding("labels_unchecked", message),)
+    with torch.no_grad():
+        found = trained.estimator(torch.from_numpy(sample))
+    seen = found.position.double().numpy() * frames.bin
+    kept = found.sigma.amax(1).numpy() <= np.quantile(found.sigma.amax(1).numpy(), 0.8)
+    for _ in range(3):
+        affine = Affine.fit(seen[kept], known[kept])
+        misses = np.linalg.norm(seen - known @ affine.matrix.T - affine.offset, axis=1)
+        kept &= misses <= 4 * np.median(misses[kept])
+    if np.abs(affine.matrix - np.eye(2)).max() < max(_TOLERANCE, 4 * affine.error):
+        return labels, ()
+    if not affine.follows or np.median(misses) > 3 * frames.bin * trained.errors.std():
+        raise InputError(
+            f"{frames.name}: the target in these frames does not follow the labels. Check that "
+            "the table belongs to them, and that its rows are in their order."
+        )
+    message = (
+        f"On the camera the labels are {affine}. They were converted, so positions are on the "
+        "camera's axes and in the model's unit, with zero where the labels are zero."
+    )
+    return labels @ affine.matrix.T, (Finding("labels_converted", message),)
