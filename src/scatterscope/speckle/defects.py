@@ -17,10 +17,13 @@ class Defects:
     def __init__(self, sample: torch.Tensor) -> None:
         # Continued with its slope, so that the frame's edge does not stand out.
         mean = np.pad(sample.mean(0).cpu().numpy(), 1, "reflect", reflect_type="odd")
-        roughness = np.abs(mean - ndimage.convolve(mean, _CROSS))
+        curvature = mean - ndimage.convolve(mean, _CROSS)
+        # Beside a defect the image curves the other way. Beside a bright grain's peak it does not.
+        isolated = curvature * ndimage.convolve(curvature, _CROSS) < -0.05 * curvature**2
+        roughness = np.abs(curvature)
         usual = np.maximum(1.25 * ndimage.uniform_filter(roughness, 21), 0.2 * roughness.mean())
         excess = np.abs(mean - ndimage.median_filter(mean, 3))
-        self.rows, self.columns = np.nonzero((excess > OUTLIER * usual)[1:-1, 1:-1])
+        self.rows, self.columns = np.nonzero((isolated & (excess > OUTLIER * usual))[1:-1, 1:-1])
 
     def repair(self, frames: torch.Tensor) -> torch.Tensor:
         """Replace them, in place, by the mean of their four neighbours."""
