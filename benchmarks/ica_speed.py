@@ -1,8 +1,6 @@
 """The ICA method beside the same recipe on scikit-learn and NumPy, and its fit beside libraries'.
 
-python benchmarks/ica_speed.py whole [--frames 125000] [--data bench|MODEL]
-python benchmarks/ica_speed.py ours  [--frames 125000] [--data bench|MODEL]
-python benchmarks/ica_speed.py fits  [--frames 125000] [--data bench|MODEL]
+python benchmarks/ica_speed.py whole|ours|fits|starts [--frames 125000] [--data bench|MODEL]
 
 Times are processor seconds, so run on one thread. "bench" is the simulated turbid medium.
 """
@@ -27,6 +25,7 @@ from scatterscope.bound.scene import examine
 from scatterscope.simulate.exact import EXACT_MODELS
 
 CPU = torch.device("cpu")
+SHARES = np.arange(1, STEPS_PER_PIXEL + 1) / STEPS_PER_PIXEL
 
 
 def clocked(work):
@@ -54,28 +53,27 @@ def window(frames, axis=1, shift=0):
     return frames[:, top : top + height - 2 * REACH, left : left + width - 2 * REACH]
 
 
-def reference_curve(frames, ica):
+def reference_curve(frames, unmixing, mean, reach=REACH, shares=SHARES):
     """J_xx and J_yy by equation S8, projecting once for all steps, with 20 bins."""
 
     def project(axis=1, shift=0):
         flat = window(frames, axis, shift).reshape(len(frames), -1)
-        return ica.components_ @ (flat - ica.mean_).T
+        return unmixing @ (flat - mean).T
 
     centre = project()
     edges = np.quantile(centre, np.linspace(0, 1, 21), axis=1).T
     edges[:, 0], edges[:, -1] = -np.inf, np.inf
-    shares = np.arange(1, STEPS_PER_PIXEL + 1) / STEPS_PER_PIXEL
     roots = {}
     for axis, sign in itertools.product((1, 0), (-1, 1)):
         start, counts = centre, []
-        for whole in range(1, REACH + 1):
+        for whole in range(1, reach + 1):
             end = project(axis, sign * whole)
             for share in shares:
                 rows = zip(start, end, edges, strict=True)
                 counts.append([np.histogram(a + share * (b - a), e)[0] for a, b, e in rows])
             start = end
         roots[axis, sign] = np.sqrt(counts)
-    steps = np.arange(1, REACH * STEPS_PER_PIXEL + 1) / STEPS_PER_PIXEL
+    steps = np.add.outer(range(reach), shares).ravel()
     sums = [((roots[axis, 1] - roots[axis, -1]) ** 2).sum(axis=(1, 2)) for axis in (1, 0)]
     return steps, np.array(sums) / (len(frames) * steps**2)
 
@@ -100,7 +98,9 @@ def reference(scene):
     fitted, reserved = (samples.part(part).numpy().astype(float) for part in (False, True))
     stats.jarque_bera(fitted, axis=0)
     ica, fit_time = clocked(lambda: FastICA(random_state=0).fit(fitted))
-    (steps, curves), curve_time = clocked(lambda: reference_curve(frames, ica))
+    (steps, curves), curve_time = clocked(
+        lambda: reference_curve(frames, ica.components_, ica.mean_)
+    )
     dependence, pair_time = clocked(lambda: reference_dependence(ica.transform(reserved)))
     index, _ = choose_step(steps, curves.sum(axis=0), 0 * steps, 0 * steps[:, None])
     print("reference J_xx by step:", curves[0].round(3))
@@ -152,16 +152,42 @@ def fits(scene, iterations=4):
     print_table(rows)
 
 
+def starts(scene):
+    """Each FastICA from the other's start, and the non-Gaussianity that it reaches."""
+    samples = Shifted(scene, scene.target, CPU)
+    frames, fitted = samples.read(0, samples.frames).numpy(), samples.part(reserved=False)
+    basis, back = components.whiten(fitted)
+    random = torch.as_tensor(stats.ortho_group.rvs(len(back), random_state=0)).float()
+
+    def own(white):
+        rotation, convergence = components.fast_ica(white, lambda rotation: np.nan)
+        return rotation, convergence.iterations
+
+    def sklearn(white):
+        ica = FastICA(whiten=False, w_init=np.eye(len(white), dtype="f4")).fit(white.numpy().T)
+        return torch.as_tensor(ica.components_).float(), ica.n_iter_
+
+    for name, start, fit in (("ours, random", random, own), ("sklearn, pixels", back, sklearn)):
+        rotation, iterations = fit(basis.rotated(start)(fitted))
+        found = basis.rotated(rotation @ start)
+        # E log cosh y is 0.3746 for a unit Gaussian.
+        contrast = (found(fitted).clamp(-30, 30).cosh().log().mean(1) - 0.3746).abs().sum()
+        unmixing, mean = (found.matrix / found.deviation).numpy(), found.mean.numpy()
+        _, curves = reference_curve(frames, unmixing, mean, 1, [1 / 6, 1])
+        row = {"fit, start": name, "iterations": iterations, "contrast": float(contrast)}
+        print_table([row | {"J_xx at 1/6 px": curves[0, 0], "J_xx at 1 px": curves[0, 1]}])
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["whole", "ours", "fits"])
+    parser.add_argument("part", choices=["whole", "ours", "fits", "starts"])
     parser.add_argument("--frames", type=int, default=125_000)
     parser.add_argument("--data", default="bench", help="bench, an exact model, or a .npy file")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     stack = make_frames(arguments.data, arguments.frames)
-    if arguments.part == "fits":
-        fits(examine(load_frames(stack)))
+    if arguments.part in ("fits", "starts"):
+        {"fits": fits, "starts": starts}[arguments.part](examine(load_frames(stack)))
     else:
         recipes = {"scatterscope": lambda: ours(stack)}
         if arguments.part == "whole":
