@@ -34,7 +34,7 @@ def target_image(
     def to_maps(maps: torch.Tensor) -> torch.Tensor:
         return torch.cat([(maps - fixed.origin) / fixed.knee, fixed(maps)[:, 2:]], 1)
 
-    baseline = Baseline(layout.ground, min(layout.degree, 2))
+    baseline = Baseline(layout.ground, layout.degree)
     images, strengths = [], []
     for pair in _halves(examples, training, to_maps).double().numpy():
         image = denoised(pair, None if layout.whole_scene else layout.ground)
@@ -59,8 +59,27 @@ def static_share(
     return float(contrast.max()) * ground.numel() * matched.sigma**2
 
 
-def slow_drift(examples: Examples, matched: Matched) -> torch.Tensor | None:
-    """Each example's slow offset, if the target wandered by more than the noise explains."""
+def static_error(
+    examples: Examples, training: torch.Tensor, matched: Matched, layout: Layout
+) -> float:
+    """The rms error, over σ, that a pattern like that around the target gives a moved target.
+
+    It counts twice: under the target's new position, and under its old one, which set the zero.
+    The plain image stands in for the template, which has been fitted to evade this very pattern.
+    """
+    halves = _halves(examples, training, matched.fixed)[0].double().numpy()
+    halves -= Baseline(layout.ground, 2)(halves)
+    slopes = np.stack(np.gradient(halves.mean(0))) * ~layout.ground
+    pattern = np.fft.fft2(halves * layout.ground) / np.sqrt(layout.ground.mean())
+    power = (pattern[0] * pattern[1].conj()).real / layout.ground.size
+    variance = (np.abs(np.fft.fft2(slopes)) ** 2 * power).mean((1, 2)) / (slopes**2).sum(
+        (1, 2)
+    ) ** 2
+    return float(np.sqrt(2 * variance.mean().clip(min=0))) / matched.sigma
+
+
+def slow_drift(examples: Examples, matched: Matched, certain: bool) -> torch.Tensor | None:
+    """Each example's slow offset, if the target wandered by more than the noise explains, or is `certain` to."""
     posterior = training_posterior(tuple(matched.template.shape[1:]), matched.sigma)
     filters = posterior.filters(matched.template)
     times, centres = [], []
@@ -72,7 +91,7 @@ def slow_drift(examples: Examples, matched: Matched) -> torch.Tensor | None:
     path = torch.stack(centres).numpy()
     # Drift is smooth from block to block, so second differences hold the noise alone.
     wander, noise = path.var(0), (np.diff(path, 2, axis=0) ** 2).mean(0) / 6
-    if not (wander > np.maximum(4 * noise, (0.2 * matched.sigma) ** 2)).any():
+    if not certain and not (wander > np.maximum(4 * noise, (0.2 * matched.sigma) ** 2)).any():
         return None
     offsets = make_interp_spline(times, path, k=1)(examples.time.numpy())
     return torch.from_numpy(offsets - offsets.mean(0)).float()

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy import ndimage
+from scipy.interpolate import make_interp_spline
 
 from scatterscope.bound.hot_pixels import repair
 from scatterscope.bound.scene import Scene, look
+from scatterscope.bound.target import Baseline, Target
 from scatterscope.bound.timing import BLOCKS
 from scatterscope.core.errors import InputError
 from scatterscope.frames.prepared import PreparedFrames, bin_frames, load_frames
@@ -18,19 +21,21 @@ from scatterscope.locate.maps import rolled
 #: A target that spans more pixels than this is binned further.
 _WIDEST = 56
 _SMALLEST_CROP = 24
+#: The brightest grain of a static speckle stands about half as far out of its surroundings.
+_CONTRAST = 20
 #: Of a whole scene, the template covers at most this many pixels along each side.
 _WIDEST_SCENE = 96
 
-_REMEDY = (
+REMEDY = (
     "Record frames without the target and give them as --background. If everything in the frames "
     "moves together, add --whole-scene."
 )
 _REFUSALS = {
     "no_target": "no target stands out from the noise. Check that it is in view, or record more.",
     "static_background": "the frames show a pattern, such as static speckle or vignetting, that "
-    f"cannot be told from the target and would be learned as part of it. {_REMEDY}",
+    f"cannot be told from the target and would be learned as part of it. {REMEDY}",
     "several_targets": "the frames show separate structures, and one may be static. Keep the "
-    f"target alone with --region. Or: {_REMEDY}",
+    f"target alone with --region. Or: {REMEDY}",
     "target_at_edge": "the only structure lies at the frame's edge. Move the target or --region.",
 }
 
@@ -40,7 +45,7 @@ class Layout:
     """Training takes `crop` of the frames, after binning them by a further `pool`.
 
     `ground` marks the crop's pixels without target or, if those are few, its rim. `degree` is that
-    of the smooth background there. `static` holds the excess of hot pixels, in prepared frames.
+    of the smooth background there. `static` holds that and any hot pixels, for prepared frames.
     `positions` are unbinned pixels from the crop's target, which itself lies at `origin`.
     """
 
@@ -77,6 +82,26 @@ def _in_prepared_pixels(scene: Scene, image: np.ndarray, shape: tuple[int, ...])
     return whole[:: view.stride, :: view.stride]
 
 
+def _peak(scene: Scene, name: str) -> Target:
+    """The one peak that towers over the mean frame's detail, if there is one.
+
+    A halo that fills the field spoils a bound, so the survey refuses it, but hardly a localiser.
+    """
+    mean, stride = repair(scene.frames.survey.brightness, scene.hot), scene.frames.view.stride
+    fine, broad = (ndimage.gaussian_filter(mean, s) for s in (stride, min(mean.shape) / 8))
+    detail = np.abs(fine - broad)
+    parts, _ = ndimage.label(detail > 0.4 * detail.max())
+    core = parts == parts.flat[detail.argmax()]
+    rim = min(2 * math.sqrt(core.sum() / math.pi), min(mean.shape) / 6)
+    support = ndimage.distance_transform_edt(~core) <= rim
+    alone = (
+        support.mean() < 0.7 and core[1:-1, 1:-1].sum() == core.sum() and support[parts > 0].all()
+    )
+    if not alone or detail.max() < _CONTRAST * np.median(detail[~support]):
+        raise InputError(f"{name}: {_REFUSALS[scene.findings[0].code]}")
+    return Target(support, ~support, 2)
+
+
 def _span(covered: np.ndarray, most: float) -> slice:
     """The target's extent along an axis with a rim, in an even number of pixels."""
     first, last = np.flatnonzero(covered)[[0, -1]].tolist()
@@ -94,14 +119,14 @@ def find_layout(frames: PreparedFrames, positions: np.ndarray | None, whole_scen
         positions = positions - origin
     moves = positions is not None and np.abs(positions).max() > frames.bin
     scene = look(_aligned_sample(frames, positions) if moves else frames, whole_scene)  # type: ignore[arg-type]
-    if scene.target is None:
-        raise InputError(f"{frames.name}: {_REFUSALS[scene.findings[0].code]}")
-    view = scene.frames.view
+    view, target = scene.frames.view, scene.target or _peak(scene, frames.name)
     if positions is None:
         path = (view.offsets - view.offsets.mean(axis=0).round())[:, ::-1] * view.pitch
-        positions = path[np.arange(len(frames)) * BLOCKS // len(frames)]
-    support = _in_prepared_pixels(scene, scene.target.support, shape)
-    taken = _in_prepared_pixels(scene, ~scene.target.clear, shape)
+        positions = make_interp_spline((np.arange(BLOCKS) + 0.5) * len(frames) / BLOCKS, path, k=1)(
+            np.arange(len(frames))
+        )
+    support = _in_prepared_pixels(scene, target.support, shape)
+    taken = _in_prepared_pixels(scene, ~target.clear, shape)
     widest = max(np.count_nonzero(support.any(axis)) for axis in (0, 1))
     pool = math.ceil(widest / (2 * _WIDEST_SCENE if whole_scene else _WIDEST))
     pool = max(1, min(pool, min(shape) // 12))
@@ -115,13 +140,19 @@ def find_layout(frames: PreparedFrames, positions: np.ndarray | None, whole_scen
         ground = np.pad(np.zeros(np.array(ground.shape) - 8, bool), 4, constant_values=True)
     brightness = scene.frames.survey.brightness
     excess = (brightness - repair(brightness, scene.hot)) * (not moves)
+    degree = 0 if scene.background else min(target.degree, 2)
+    static = _in_prepared_pixels(scene, excess.astype(np.float32), shape)
+    if degree and not moves:
+        light = _in_prepared_pixels(scene, brightness - excess, shape)
+        smooth = Baseline(_in_prepared_pixels(scene, target.clear, shape), degree)(light)
+        static += smooth - smooth.mean()
     return Layout(
         pool,
         (rows, columns),
         ground,
         whole_scene,
-        0 if scene.background else scene.target.degree,
-        _in_prepared_pixels(scene, excess.astype(np.float32), shape),
+        degree,
+        static,
         positions,
         origin,
     )

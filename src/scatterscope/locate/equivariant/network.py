@@ -32,7 +32,7 @@ class Equivariant(Estimator):
         sigma: The typical error.
     """
 
-    #: Hot pixels, which are subtracted.
+    #: Hot pixels and smooth background, which are subtracted.
     static: torch.Tensor
     template: torch.Tensor
     #: The mean maps under the template, about `level`.

@@ -6,13 +6,19 @@ import numpy as np
 import torch
 
 from scatterscope.core.devices import seeded_weights
+from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.learn.loop import History
 from scatterscope.learn.schedule import Schedule, steps_for_epochs
-from scatterscope.locate.equivariant.appearance import slow_drift, static_share, target_image
+from scatterscope.locate.equivariant.appearance import (
+    slow_drift,
+    static_error,
+    static_share,
+    target_image,
+)
 from scatterscope.locate.equivariant.features import MARGIN, Fixed, inner
-from scatterscope.locate.equivariant.layout import Layout, find_layout
+from scatterscope.locate.equivariant.layout import REMEDY, Layout, find_layout
 from scatterscope.locate.equivariant.learning import Learner, Lessons
 from scatterscope.locate.equivariant.matched import (
     Matched,
@@ -30,6 +36,8 @@ _SHARPEST = 0.05
 #: The error of rounding to whole pixels. Aliasing matters little to an estimator that errs more.
 _ROUNDING = 12**-0.5
 _MOST_STATIC = 0.02
+#: An error from static pattern, over σ, that is not worth a finding.
+_TOLERABLE = 0.3
 _FEW, _FEWEST_TO_LEARN = 1_000, 2_000
 _DEFAULT_EPOCHS, _MOST_STEPS = 8, 1_200
 #: Learned features must lower the loss by this much, which is 0.5% of the error.
@@ -145,10 +153,14 @@ def _centre_and_match(
 ) -> tuple[Matched, np.ndarray, bool, torch.Tensor]:
     """The closed form, the target's image and its kind, and each example's drift, now undone."""
     drift = torch.zeros_like(examples.positions)
-    for last in (False, False, False, True):
+    for attempt in range(4):
         image, bright = target_image(examples, split[0], fixed, layout)
         matched = match(examples, split, fixed, Shapes.of(image))
-        if last or not at_rest or (offsets := slow_drift(examples, matched)) is None:
+        if attempt == 3 or not at_rest:
+            break
+        # A path that was followed in whole pixels leaves fractions to find.
+        offsets = slow_drift(examples, matched, attempt == 0 and bool(layout.positions.any()))
+        if offsets is None:
             break
         drift += offsets
         examples.positions.add_(offsets)
@@ -188,6 +200,13 @@ def train_equivariant(
             "binned, train on the unbinned ones with --bin."
         )
         findings.append(Finding("undersampled", message))
+    static = 0.0 if recipe.whole_scene else static_error(examples, split[0], matched, layout)
+    if static > _TOLERABLE:
+        cause = f"a static pattern adds an error of {static:.2g} times the noise's"
+        if static > 1 and frames.background is None:
+            raise InputError(f"{frames.name}: {cause}, and would be learned as target. {REMEDY}")
+        message = f"In these frames {cause}. σ allows for it. Record more --background frames."
+        findings.append(Finding("static_pattern", message))
     # Held-out frames reward convolutions for two things that fail once the target moves: rounding
     # to the lattice of the training positions, and recognising static speckle by its grains.
     learns = (
@@ -211,6 +230,7 @@ def train_equivariant(
     with torch.no_grad():
         on_crop = _assemble(matched, learner, examples, split, layout)
         errors = _calibrate(on_crop, examples[spread_out(split[1], 5_000)])
+    on_crop.sigma_scale *= math.hypot(1, static)
     limits = _limits(image, layout, frames, recipe.range)
     place = {"shape": frames.shape[1:], "pool": layout.pool, "box": layout.box, "limits": limits}
     with seeded_weights(0):
