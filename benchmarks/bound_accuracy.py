@@ -34,7 +34,7 @@ def exact(options):
 
 
 def coverage(options):
-    """Repeats go round the models. Each repeat has two intervals, of which that for x is counted."""
+    """Repeats go round the models. Of each repeat, the interval for x is counted."""
     names, ratios, covered = [name for name in INFORMED if name != "grain"], [], []
     for repeat in range(options.first, options.first + options.repeats):
         model = EXACT_MODELS[names[repeat % len(names)]]

@@ -16,7 +16,7 @@ from scatterscope.bound.moving import MovingPart
 from scatterscope.bound.scene import Scene
 from scatterscope.bound.target import Target
 from scatterscope.bound.timing import BLOCKS, RUN, STAGES, Part, block_count, share_of
-from scatterscope.bound.transforms import Standardiser
+from scatterscope.bound.transforms import Standardiser, varied
 from scatterscope.bound.trust import SHARPEST
 from scatterscope.bound.view import View
 from scatterscope.core.errors import InputError
@@ -55,6 +55,11 @@ class AtRest:
         self.moving = MovingPart(scene, target, window)
         self.motion = self.standardise.tensor(self.moving.motion)
 
+        often = varied(self.view.pilot())[::step, ::step]
+        trusted = self.moving.trusted[::step, ::step] & trim(often, MARGIN)
+        self.varied = self.standardise.tensor(often)
+        self.trusted: torch.Tensor | None = self.standardise.tensor(trusted)
+
         count = len(self.view)
         self.correlation_time = scene.correlation_time(window)
         self.blocks = block_count(count, self.correlation_time)
@@ -67,14 +72,17 @@ class AtRest:
             shape,
             most_features(count, self.correlation_time, 800),
             Pointwise.shares,
-            Pointwise.ridges,
+            # The chain rule errs by the square of the maps' noise, which collinear channels amplify.
+            np.add(
+                Pointwise.ridges, 30 * scene.frames.survey.roughness * (np.arange(4) > 0)
+            ).tolist(),
             self.focus,
             highest=np.pi / 2 if sharp else np.inf,
         )
         # A template would match the static pattern under the target as well as the target.
         scales = TEMPLATE_SCALES[2:] if sharp else TEMPLATE_SCALES
         self.template_scales: Sequence[float] = [] if scene.doubts.fine_static > 0.01 else scales
-        self.learns = not sharp and min(shape) >= 4 * MARGIN
+        self.learns = not sharp and trusted.sum() >= 16
 
     def _runs(self, view: View, part: Part, block: int) -> Iterator[range]:
         """The frames of `part` in a block, in pieces that lie within one block of the view."""
@@ -139,9 +147,9 @@ class AtRest:
             run for block in range(self.blocks) for run in self._runs(self.view, "train", block)
         ]
         u = torch.cat([self.standardise(chunk) for run in runs for chunk in self.view.chunks(run)])
-        tensor, taper = self.standardise.tensor, trim(self.moving.taper, MARGIN * self.stride)
-        rows, columns = (tensor(difference_matrix(side).toarray()) for side in taper.shape)
-        return _Lessons(u, self.motion, tensor(taper), rows, columns, self.stride)
+        tensor, shape = self.standardise.tensor, self.moving.trusted.shape
+        rows, columns = (tensor(difference_matrix(side).toarray()) for side in shape)
+        return _Lessons(u, self.motion, rows, columns, self.stride)
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +158,6 @@ class _Lessons:
 
     u: torch.Tensor
     motion: torch.Tensor
-    taper: torch.Tensor
     along_rows: torch.Tensor
     along_columns: torch.Tensor
     stride: int
@@ -159,7 +166,7 @@ class _Lessons:
         maps, rate = network.respond(self.u[index], self.motion)
         mean, step = sum_samples(maps) / len(maps), self.stride
         shift = -torch.stack([mean @ self.along_columns.T, self.along_rows @ mean])
-        return maps[..., ::step, ::step], ((shift + rate) * self.taper)[..., ::step, ::step]
+        return maps[..., ::step, ::step], (shift + rate)[..., ::step, ::step]
 
     def residual(self, values: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
         return values - values.mean(0)

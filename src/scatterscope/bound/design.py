@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 #: A design that keeps less of J than this is too coarse to correct.
 LEAST_KEPT = 0.75
@@ -67,7 +67,8 @@ class Design:
 
     def _gains(self, sharpness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean square of each term's coefficient, and of each parameter's true slope."""
-        uniform = stats.qmc.Halton(len(sharpness), scramble=False).random(257)[1:]
+        strata = np.tile((np.arange(256)[:, None] + 0.5) / 256, len(sharpness))
+        uniform = np.random.default_rng(0).permuted(strata, axis=0)
         waves = special.ndtri(uniform) * np.sqrt(sharpness + 1e-8)
         points, weights = self._stencil
         response = weights @ np.exp(1j * points @ waves.T)

@@ -1,8 +1,9 @@
 """Slow drift of a target at rest. It would pass for noise, and hide information."""
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import ndimage
 
+from scatterscope.bound.matching import best_shift
 from scatterscope.bound.target import Target
 from scatterscope.bound.timing import BLOCKS, RUN
 
@@ -14,18 +15,12 @@ def drift_path(means: np.ndarray, target: Target | None) -> np.ndarray | None:
     maps = means[:, *window].astype(np.float32)
     scale = max(1.0, min(maps.shape[1:]) / 64)
     fine, broad = (ndimage.gaussian_filter(maps, s * scale, axes=(1, 2)) for s in (1.5, 4))
-    maps = fine - broad
-    reference = maps[len(maps) // 2]
-    matches = signal.fftconvolve(maps, reference[None, ::-1, ::-1], axes=(1, 2))
-    peaks = matches.reshape(len(maps), -1)
-    likeness = peaks.max(axis=1) / np.sqrt(
-        (maps**2).sum(axis=(1, 2)) * (reference**2).sum() + 1e-300
+    maps = (fine - broad)[:, None]
+    shifts, likeness = zip(
+        *(best_shift(maps[len(maps) // 2], image) for image in maps), strict=True
     )
-    path = np.column_stack(np.unravel_index(peaks.argmax(axis=1), matches.shape[1:]))
     # Following a target that single blocks hardly show would line up their noise.
-    if likeness.min() < 0.7 or np.ptp(path, axis=0).max() < 2:
-        return None
-    return path
+    return np.array(shifts) if min(likeness) > 0.7 and np.ptp(shifts, axis=0).max() >= 2 else None
 
 
 def _fast_scatter(features: np.ndarray, segment: int) -> np.ndarray:
@@ -34,16 +29,21 @@ def _fast_scatter(features: np.ndarray, segment: int) -> np.ndarray:
     The covariance is that within segments plus that of the segments' means. The latter comes from
     second differences, which noise faster than a segment fills in full, and drift hardly at all.
     """
-    count = len(features) // segment
-    edges = np.linspace(0, len(features), count + 1).astype(int)
-    lengths = np.diff(edges)
-    means = np.add.reduceat(features, edges[:-1]) / lengths[:, None].astype(features.dtype)
+    frames, count = len(features), len(features) // segment
+    member = np.arange(frames) * count // frames
+    inside = np.eye(count, dtype=features.dtype)[member]
+    averages = (inside / inside.sum(axis=0)).T
     # The trend through the neighbouring means takes out steady drift within a segment.
-    ramp = np.concatenate([np.arange(length) / length - 0.5 + 0.5 / length for length in lengths])
-    within = features - np.repeat(means, lengths, axis=0)
-    within -= np.repeat(np.gradient(means, axis=0), lengths, axis=0) * ramp[:, None]
-    between = np.diff(means, 2, axis=0) * float(np.sqrt(len(features) / (6 * (count - 2))))
-    return np.concatenate([within, between])
+    time = np.arange(frames, dtype=features.dtype) * count / frames
+    ramp = time - (averages @ time)[member]
+    trend = (
+        inside + ramp[:, None] * np.gradient(np.eye(count, dtype=features.dtype), axis=0)[member]
+    )
+    means = averages @ features
+    rows = np.empty((frames + count - 2, features.shape[1]), features.dtype)
+    np.subtract(features, trend @ means, out=rows[:frames])
+    rows[frames:] = np.diff(means, 2, axis=0) * np.sqrt(frames / (6 * (count - 2)))
+    return rows
 
 
 def drift_segment(frames: int, correlation_time: float) -> int | None:

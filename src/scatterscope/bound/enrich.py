@@ -10,7 +10,6 @@ from scipy import ndimage
 from scatterscope.bound.experiment import Experiment
 from scatterscope.bound.features import Features, Modes, Templates, smooth_modes, trim
 from scatterscope.bound.information import Fit, cross_fit, yardstick
-from scatterscope.bound.learning import learn_features
 from scatterscope.bound.local_maps import MARGIN, Network, Probe, Products
 from scatterscope.bound.score import Estimate
 
@@ -57,6 +56,8 @@ def _learn(
     lessons = experiment.lessons()
     if lessons is None:
         return []
+    from scatterscope.bound.learning import learn_features  # Fabric takes a second to import.
+
     u, stride, fit, (base,) = lessons.u, experiment.stride, fixed.fit, fixed.features
     weights = u.new_tensor(fit.weights[: fit.size])
     chunks = u[:, ::stride, ::stride].split(256)
@@ -67,11 +68,11 @@ def _learn(
     scale = np.where(known > 10 * fit.error(), scale, np.maximum(scale, hint))
     modes = _modes(experiment, MARGIN, Network.CHANNELS, min(224, len(u) // 8))
     guides = trim(slope_maps, MARGIN) if _is_image(experiment) else np.zeros((len(scale), 1, 1, 1))
-    learned = learn_features(lessons, scores, known, scale, modes, guides, stride, seed)
+    learned = learn_features(lessons, scores, known, scale, modes, guides, experiment, seed)
     if learned is None or not _is_image(experiment):
         return [learned] if learned else []
     modes = _modes(experiment, MARGIN, Products.CHANNELS, min(360, len(u) // 6))
-    return [learned, Features(Products(stride), [modes])]
+    return [learned, Features(Products(stride), [modes], experiment.trusted)]
 
 
 def _plus(fixed: Fit, joint: Fit, alone: Fit) -> Fit:
@@ -92,7 +93,10 @@ def add_learned(experiment: Experiment, fixed: Estimate, seed: int) -> Estimate:
     patterns = list(base.patterns)
     if experiment.template_scales:
         patterns.append(_templates(slope_maps, experiment.template_scales, experiment.device))
-    features = [Features(base.maps, patterns), *_learn(experiment, fixed, slope_maps, seed)]
+    features = [
+        Features(base.maps, patterns, base.mask),
+        *_learn(experiment, fixed, slope_maps, seed),
+    ]
     sizes = np.cumsum([len(pattern.ridge) for family in features for pattern in family.patterns])
     if len(sizes) == 1:
         return fixed

@@ -49,6 +49,9 @@ class Experiment(Protocol):
     template_scales: Sequence[float]
     #: A map of where the information lies, if that is known.
     focus: np.ndarray | None
+    #: Maps of ones at the pixels with more than rare counts, and where learned maps can be trusted.
+    varied: torch.Tensor
+    trusted: torch.Tensor | None
     #: Pixels of a standardised sample from one pixel of its features' maps to the next.
     stride: int
     device: torch.device

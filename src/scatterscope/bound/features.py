@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -33,7 +34,12 @@ class Pointwise:
     #: Each channel's share of the spatial modes.
     shares = (1.0, 0.6, 0.25, 0.25)
     #: Channels can be collinear, as in binary frames. A ridge keeps errors in their slopes small.
-    ridges = (1e-6, 1e-3, 3e-2, 3e-2)
+    ridges = (1e-6, 1e-3, 1e-2, 1e-2)
+
+    @staticmethod
+    def mask(varied: torch.Tensor) -> torch.Tensor | None:
+        """Keeps u alone at the pixels that are not `varied`, where the other maps only repeat it."""
+        return None if varied.all() else torch.stack([torch.ones_like(varied), *[varied] * 3])
 
     def __call__(self, u: torch.Tensor) -> torch.Tensor:
         maps = u.new_empty((4, *u.shape))
@@ -80,18 +86,29 @@ class Modes:
     index: np.ndarray
     ridge: np.ndarray
 
+    @cached_property
+    def _plan(self) -> tuple[list[tuple[torch.Tensor, torch.Tensor]], torch.Tensor]:
+        """The modes that each channel uses, and each feature's place among all their products."""
+        factors, places, start = [], np.empty(len(self.index), int), 0
+        for channel in range(self.index[:, 0].max() + 1):
+            chosen = self.index[:, 0] == channel
+            _, row, column = self.index[chosen].T
+            height, width = row.max() + 1, column.max() + 1
+            rows, columns = self.rows[:, :height].T.copy(), self.columns[:, :width].copy()
+            factors.append((torch.as_tensor(rows), torch.as_tensor(columns)))
+            places[chosen], start = start + row * width + column, start + height * width
+        return factors, torch.as_tensor(places)
+
     def __call__(self, maps: torch.Tensor) -> torch.Tensor:
+        factors, places = self._plan
         if maps.stride(1) == 1:
             maps = maps.transpose(0, 1).contiguous().transpose(0, 1)
-        features = maps.new_empty((len(maps), len(self.index)))
-        for channel in np.unique(self.index[:, 0]):
-            chosen = np.flatnonzero(self.index[:, 0] == channel)
-            _, row, column = self.index[chosen].T
-            rows = maps.new_tensor(self.rows[:, : row.max() + 1])
-            columns = maps.new_tensor(self.columns[:, : column.max() + 1])
-            table = ((maps[:, channel] @ columns).mT @ rows).flatten(1)
-            features[:, chosen] = table[:, column * rows.shape[1] + row]
-        return features
+        tables = [
+            torch.bmm(rows.to(maps).expand(len(maps), -1, -1), maps[:, channel] @ columns.to(maps))
+            for channel, (rows, columns) in enumerate(factors)
+        ]
+        products = torch.cat([table.flatten(1) for table in tables], 1)
+        return products.index_select(1, places.to(maps.device))
 
     def first(self, size: int) -> "Modes":
         return Modes(self.rows, self.columns, self.index[:size], self.ridge[:size])
@@ -196,14 +213,16 @@ class Templates:
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """`maps` under each of `patterns`, side by side."""
+    """`maps` under each of `patterns`, side by side. Only the pixels in `mask` count."""
 
     maps: Maps
     patterns: Sequence[Patterns]
+    mask: torch.Tensor | None = None
 
     @property
     def ridge(self) -> np.ndarray:
         return np.concatenate([pattern.ridge for pattern in self.patterns])
 
     def project(self, maps: torch.Tensor) -> torch.Tensor:
+        maps = maps if self.mask is None else maps * self.mask
         return torch.cat([pattern(maps) for pattern in self.patterns], dim=1)

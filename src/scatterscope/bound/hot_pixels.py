@@ -32,7 +32,9 @@ def find_hot_pixels(maps: np.ndarray) -> np.ndarray:
         misfit = misfits.mean(axis=0)
         size = np.abs(misfit)
         spikes = (size > 10 * np.median(size)) & (size == ndimage.maximum_filter(size, 3))
-        spikes &= size > 4 * misfits.std(axis=0)
+        spikes &= size**2 > 16 * ndimage.uniform_filter(misfits.var(axis=0), 3) + 4 * misfits.var(
+            axis=0
+        )
         before, after = (
             ndimage.uniform_filter(errors**2, 5)
             for errors in (misfit, _misfit(repair(image, spikes)))

@@ -43,6 +43,6 @@ def find_interplay(
         return None
     signal = (frames.survey.brightness - background.survey.brightness)[window]
     # Where the target outshines the pattern, the pattern's effect levels off.
-    level = 2 * np.median(background.view.crop(window).sample(100).std(axis=0))
+    level = 2 * np.median(background.view.crop(window).pilot().std(axis=0))
     knee = max(np.abs(signal[support]).max() / 300, level)
     return Interplay(np.arcsinh(signal / knee), maps.mean(axis=0)[channel], support)

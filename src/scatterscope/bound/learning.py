@@ -13,7 +13,7 @@ import torch
 from scipy import ndimage
 from torch import nn
 
-from scatterscope.bound.experiment import Lessons
+from scatterscope.bound.experiment import Experiment, Lessons
 from scatterscope.bound.features import Features, Modes, Templates, project
 from scatterscope.bound.local_maps import Network
 from scatterscope.core.devices import seeded_weights
@@ -31,15 +31,18 @@ class _Model(nn.Module):
 
     rate_factors: ClassVar = {"smooth": 0.15, "guided": 0.4}
 
-    def __init__(self, network: Network, modes: Modes, guides: torch.Tensor) -> None:
+    def __init__(
+        self, network: Network, modes: Modes, guides: torch.Tensor, mask: torch.Tensor | None
+    ) -> None:
         super().__init__()
-        self.network, self.modes, self.guides = network, modes, guides
+        self.network, self.modes, self.guides, self.mask = network, modes, guides, mask
         self.smooth = nn.Parameter(torch.zeros(len(modes.index), len(guides)))
         self.guided = nn.Parameter(torch.zeros(len(guides), Network.CHANNELS, guides.shape[1]))
 
     def templates(self) -> torch.Tensor:
         guided = torch.einsum("pcg,pghw->pchw", self.guided, self.guides)
-        return self.modes.expand(self.smooth, Network.CHANNELS) + guided
+        templates = self.modes.expand(self.smooth, Network.CHANNELS) + guided
+        return templates if self.mask is None else templates * self.mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +105,7 @@ def learn_features(
     scale: np.ndarray,
     modes: Modes,
     slope_maps: np.ndarray,
-    stride: int,
+    experiment: Experiment,
     seed: int,
 ) -> Features | None:
     """Train a network, and return its features unless they add nothing on held-out samples.
@@ -113,7 +116,8 @@ def learn_features(
     """
     u = lessons.u
     with seeded_weights(seed):
-        model = _Model(Network(u.shape[1:], stride), modes, u.new_tensor(_guides(slope_maps)))
+        network = Network(u.shape[1:], experiment.stride)
+    model = _Model(network, modes, u.new_tensor(_guides(slope_maps)), experiment.trusted)
     batch = int(np.clip(BATCH_PIXELS // u[0].numel(), 16, 256))
     held_out = min(len(u) // 4, 48 * batch)
     task = _Task(
@@ -140,4 +144,4 @@ def learn_features(
     if max(shares) < WORTHWHILE:
         return None
     model.requires_grad_(False)
-    return Features(model.network, [Templates(model.templates()), modes])
+    return Features(model.network, [Templates(model.templates()), modes], experiment.trusted)

@@ -14,6 +14,7 @@ from scatterscope.bound.derivative import gradient
 from scatterscope.bound.features import trim
 from scatterscope.bound.hot_pixels import repair
 from scatterscope.bound.interplay import find_interplay
+from scatterscope.bound.local_maps import MARGIN
 from scatterscope.bound.scene import Scene
 from scatterscope.bound.target import Baseline, Target
 from scatterscope.bound.view import Window
@@ -26,6 +27,7 @@ class MovingPart:
     """Differentiates maps of `window`, from which the background's own have been subtracted.
 
     `motion` is (parameter, [∂θμ/σ, ∂θσ/σ], row, column), and `taper` keeps the target's support.
+    `trusted` marks the pixels of the network's maps that may serve as features.
     """
 
     def __init__(self, scene: Scene, target: Target, window: Window) -> None:
@@ -33,6 +35,11 @@ class MovingPart:
         self.hot, self.outside = scene.hot[window], (target.clear & survey.live)[window]
         smooth = ndimage.gaussian_filter(support.astype(float), scene.frames.view.stride)
         self.taper = survey.live[window] * smooth
+        # Maps of a neighbourhood nearly repeat the pointwise ones. Where the taper or a short
+        # stencil made their slopes differ, the difference would pass for information.
+        step = scene.frames.view.stride
+        whole = ndimage.binary_erosion(self.taper > 0.97, iterations=step, border_value=1)
+        self.trusted = np.pad(trim(whole, (MARGIN + 2) * step), 2 * step)
         laws = np.stack([survey.mean, np.log(survey.deviation)])
         self.baseline, self.interplay = None, None
         if (background := scene.background) is not None:

@@ -109,7 +109,8 @@ def bound_at_rest(
 
     estimate = add_learned(experiment, fixed, seed) if learn else fixed
     units = np.full(2, unit)
-    verdict = judge(estimate.fit, estimate.allowance, estimate.excess, NAMES, units)
+    halo = 0 if scene.background else scene.doubts.baseline
+    verdict = judge(estimate.fit, estimate.allowance + halo, estimate.excess, NAMES, units)
     tables = estimate.tables(NAMES, len(view), units)
     if estimate.learned_share.max() < 0.5:
         pictures["information"] = Picture(estimate.information_map, experiment.view.extent)

@@ -13,12 +13,12 @@ import torch
 
 from scatterscope.bound.design import Design
 from scatterscope.bound.experiment import TEMPLATE_SCALES, Collected, most_features
-from scatterscope.bound.features import Features, Pointwise, principal_axes, smooth_modes
+from scatterscope.bound.features import Features, Pointwise, principal_axes, smooth_modes, trim
 from scatterscope.bound.information import Moments
 from scatterscope.bound.local_maps import MARGIN, Network
 from scatterscope.bound.samples import Samples, thinned
 from scatterscope.bound.timing import RUN, STAGES, Part, block_count, correlation_times, share_of
-from scatterscope.bound.transforms import Quantiles, Transform, choose_transform
+from scatterscope.bound.transforms import Quantiles, Transform, choose_transform, varied
 from scatterscope.bound.trend import fit_trend
 from scatterscope.bound.view import Window
 from scatterscope.core.progress import track
@@ -81,6 +81,8 @@ class Regression:
         self.focus = None if focus is None else focus[self.window]
         self.trend = trend.crop(self.window)
         shape = self.trend.deviation.shape
+        self.varied = self._tensor(varied(pilot[:, *self.window]))
+        self.trusted = trim(self.varied, MARGIN) if samples.image else None
         self.pixels = shape[0] * shape[1]
         #: The terms whose coefficients are wanted: the slopes, and then the curvatures.
         self.wanted = [*range(len(design.powers))[design.linear], *design.squares]
@@ -185,7 +187,7 @@ class Regression:
 
     def lessons(self) -> "_Lessons | None":
         index, parameters = self._index("train"), len(self.samples.names)
-        small = self.samples.image and min(self.trend.deviation.shape) < 4 * MARGIN
+        small = self.trusted is not None and self.trusted.sum() < 16
         if small or len(index) < 400 * self.correlation_time:
             return None
         # Blocks follow one another, so that the last samples, which validate, span all values.

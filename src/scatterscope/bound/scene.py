@@ -81,16 +81,12 @@ class Scene:
         return typical_correlation_time(torch.cat(series).numpy().astype(float))
 
 
-def _pilot(view: View) -> np.ndarray:
-    return view.sample(int(np.clip(2e7 // (view.shape[0] * view.shape[1]), 40, 1000)))
-
-
 def _views(frames: PreparedFrames, stride: int) -> list[View]:
     """The frames and, if its own maps are of use, their background."""
     view, residuals = View.whole(frames, stride), frames.background_residuals
     if frames.background is None or residuals is None or len(residuals) < FEWEST_FRAMES:
         return [view]
-    lit, plain = _pilot(View.whole(frames)), _pilot(View.whole(frames.background))
+    lit, plain = View.whole(frames).pilot(), View.whole(frames.background).pilot()
     if np.quantile(lit.std(axis=0) - 1.5 * plain.std(axis=0), 0.1) > 0:
         return [view]  # Dark frames: their mean is all that they have in common with the frames.
     # An offset pattern moves each pixel's lowest values with it, and a pattern of light does not.
@@ -170,7 +166,7 @@ def _inspect(views: list[View], transform: Transform, whole_scene: bool) -> Scen
 def _follow(frames: PreparedFrames, stride: int, whole_scene: bool) -> Scene:
     """Look at the frames, and again about the drifting target if it travels far."""
     views = _views(frames, stride)
-    scene = _inspect(views, choose_transform(_pilot(views[0])), whole_scene)
+    scene = _inspect(views, choose_transform(views[0].pilot()), whole_scene)
     means = scene.frames.survey.means
     if scene.background is not None:
         means = means - scene.background.survey.mean

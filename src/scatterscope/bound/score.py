@@ -81,8 +81,8 @@ def _by_frames(moments: Moments, fit: Fit) -> list[tuple[float, Fit]]:
 
 def fit_fixed(experiment: Experiment) -> Estimate:
     """The information in the fixed features, as many of them as the frames support."""
-    modes, pointwise = experiment.modes, Pointwise()
-    collected = experiment.collect([Features(pointwise, [modes])], "all")
+    modes, pointwise, mask = experiment.modes, Pointwise(), Pointwise.mask(experiment.varied)
+    collected = experiment.collect([Features(pointwise, [modes], mask)], "all")
     fits = cross_fit(collected.moments, _ladder(len(modes.index)))
     fit = best_fit(fits)
     place = [other.size for other in fits].index(fit.size)
@@ -97,7 +97,7 @@ def fit_fixed(experiment: Experiment) -> Estimate:
         fit=fit,
         allowance=MISSED + rise,
         excess=np.full(len(rise), ADDED),
-        features=[Features(pointwise, [modes.first(fit.size)])],
+        features=[Features(pointwise, [modes.first(fit.size)], mask)],
         collected=collected,
         learned_share=np.zeros(len(rise)),
         information_map=_information_map(modes, fit, collected.slope_maps),

@@ -3,11 +3,12 @@
 import dataclasses
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import ndimage
 
 from scatterscope.bound.derivative import gradient
 from scatterscope.bound.design import LEAST_KEPT
 from scatterscope.bound.information import cross_fit
+from scatterscope.bound.matching import best_shift
 from scatterscope.bound.regression import Regression
 from scatterscope.bound.samples import Samples
 from scatterscope.bound.score import Estimate
@@ -28,10 +29,9 @@ def bend_of(estimate: Estimate) -> np.ndarray:
 def _shift_between(first: np.ndarray, second: np.ndarray) -> np.ndarray | None:
     """The (x, y) by which the image `second` is `first` shifted, or None if it is not."""
     before, after = gradient(first), gradient(second)
-    match = signal.fftconvolve(after, before[:, ::-1, ::-1], axes=(1, 2)).sum(axis=0)
-    shift = (np.array(np.unravel_index(match.argmax(), match.shape)) - first.shape + 1)[::-1]
+    shift, likeness = best_shift(before, after)
     if np.abs(shift).max() >= 3:
-        return shift if match.max() > 0.7 * np.sqrt((before**2).sum() * (after**2).sum()) else None
+        return shift[::-1] if likeness > 0.7 else None
     slopes, change = (before + after).reshape(2, -1).T / 2, (first - second).ravel()
     shift = np.linalg.lstsq(slopes, change)[0]
     return shift if ((slopes @ shift) ** 2).sum() > 0.5 * (change**2).sum() else None

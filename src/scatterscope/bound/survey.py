@@ -41,6 +41,11 @@ class Survey:
         """The pixels that vary at all."""
         return self.variances.mean(axis=0) > 1e-4 * self.deviation**2
 
+    @property
+    def roughness(self) -> float:
+        """The typical variance of the sampling error in ln σ. It is large where counts are rare."""
+        return float(np.median(self.maps()[:, 1].var(axis=0, ddof=1)[self.live]) / GROUPS)
+
     def maps(self) -> np.ndarray:
         """(group, [mean, log deviation, correlation], row, column)."""
         means = self.means.reshape(-1, GROUPS, *self.mean.shape).mean(axis=0)

@@ -99,7 +99,13 @@ class _Evidence:
     def noise_level(self, scale: float) -> np.ndarray:
         noise = self.noise - self.noise.mean(axis=(2, 3), keepdims=True)
         smooth = _smooth(noise / self.unit, scale).swapaxes(0, 1).reshape(len(self.mean), -1)
-        return _spread(smooth) + 1e-6
+        # Where most pixels are dark and still, the median says nothing of the others.
+        return np.maximum(_spread(smooth), smooth.std(axis=1) * [0.2, 1, 1]) + 1e-6
+
+    def rim_is_level(self, channel: int) -> bool:
+        image = ndimage.gaussian_filter(self.mean[channel], 1)
+        rim = np.concatenate([image[[0, -1]].ravel(), image[:, [0, -1]].ravel()])
+        return bool(np.ptp(rim) < 0.1 * np.ptp(image))
 
     def degree(self, clear: np.ndarray, channel: int, peak: float) -> int:
         """The lowest degree that a higher one does not change, beyond noise and a trifle."""
@@ -129,17 +135,19 @@ def _seed(evidence: _Evidence, stride: int) -> tuple[int, float, np.ndarray]:
         ):
             contrast = size.max() / max(noise, _spread(size.ravel()))
             # The fit's own ripples cap the contrast, so what is far above the noise counts more.
+            # The mean's outline is the tightest, so it wins a close contest.
+            contrast *= 1.5 if channel == 0 else 1
             candidates.append((contrast * min(size.max() / noise, 50) ** 0.5, channel, scale, size))
     _, channel, scale, size = max(candidates, key=lambda candidate: candidate[0])
     return channel, scale, _joined(size > size.max() / 2, size == size.max())
 
 
-def _surround(core: np.ndarray, steepness: np.ndarray, least: float) -> np.ndarray:
+def _surround(core: np.ndarray, steepness: np.ndarray, least: float, area: float) -> np.ndarray:
     """`core`, widened ring by ring until the squared slope has died away or the field runs out."""
     distance = np.ceil(ndimage.distance_transform_edt(~core)).astype(int)
     areas = np.bincount(distance.ravel())
     rings = np.bincount(distance.ravel(), steepness.ravel()) / areas.clip(min=1)
-    room = int((np.cumsum(areas) <= LARGEST_AREA * core.size).sum()) - 1
+    room = int((np.cumsum(areas) <= area * core.size).sum()) - 1
     faint = max(1e-3 * steepness[core].max(), 2 * float(np.median(steepness[distance > room])))
     reach = next((ring for ring in range(1, room) if rings[ring] < faint), room)
     return distance <= min(room, reach + least)
@@ -167,9 +175,11 @@ def find_target(
         # The outline needs less smoothing than the detection did, if the target is far above noise.
         fine = max(stride, scale * min(1, 50 * level / peak))
         steepness = (gradient(evidence.residual(clear, degree, fine), 1) ** 2).sum(axis=(0, 1))
-        structure = _surround(core, steepness, fine + stride)
+        # A polynomial would take the foot of a wide target, which a level rim shows to be its own.
+        wide = core.mean() > 0.15 and evidence.rim_is_level(channel)
+        structure = _surround(core, steepness, fine + stride, 0.93 if wide else LARGEST_AREA)
         clear = ~structure
-        degree = evidence.degree(clear, channel, peak)
+        degree = 0 if wide else evidence.degree(clear, channel, peak)
 
     baseline = Baseline(clear, degree)(evidence.mean[channel])
     bend, own_bend = (

@@ -48,8 +48,8 @@ def choose_transform(frames: np.ndarray) -> Transform:
     pixels = frames.reshape(len(frames), -1)
     live = np.flatnonzero(np.ptp(pixels, axis=0))
     sample = torch.as_tensor(pixels[:, live[:: max(1, len(live) // 250) | 1]])
-    if not sample.numel():
-        return Root(origin)
+    if varied(frames).mean() < 0.5:
+        return torch.clone  # Rare counts are their own score.
     spread = float(sample.std(0).median())
     logarithms = [Logarithm(origin, spread * float(knee)) for knee in np.geomspace(0.01, 100, 25)]
     scores = [_non_gaussianity(logarithm(sample)) for logarithm in logarithms]
@@ -81,6 +81,11 @@ class Quantiles:
         high, low = knots.gather(1, above), knots.gather(1, above - 1)
         steps = above - (high - columns) / (high - low).clamp(min=1e-30)
         return (steps * self.spacing).T[:, None]
+
+
+def varied(frames: np.ndarray) -> np.ndarray:
+    """The pixels that mostly lie above their lowest value, as those with rare counts do not."""
+    return (frames > frames.min(axis=0)).mean(axis=0) > 0.6
 
 
 def floored(deviation: np.ndarray) -> np.ndarray:

@@ -105,7 +105,8 @@ class View:
         for start in range(frames.start, frames.stop, size):
             yield self.read(start, min(start + size, frames.stop))
 
-    def sample(self, count: int) -> np.ndarray:
-        """About `count` frames, spread over the recording."""
+    def pilot(self) -> np.ndarray:
+        """Up to a thousand frames, spread over the recording."""
+        count = int(np.clip(2e7 // (self.shape[0] * self.shape[1]), 40, 1000))
         runs = (self.block(index)[: max(1, count // BLOCKS)] for index in range(BLOCKS))
         return np.concatenate([chunk for run in runs for chunk in self.chunks(run)])
