@@ -10,14 +10,14 @@ from scatterscope.bound.derivative import difference_matrix
 from scatterscope.bound.drift import Noise, drift_segment
 from scatterscope.bound.experiment import TEMPLATE_SCALES, Collected, most_features
 from scatterscope.bound.features import Features, Pointwise, smooth_modes, trim
-from scatterscope.bound.information import Moments
+from scatterscope.bound.information import Fit, Moments
 from scatterscope.bound.local_maps import MARGIN, Network, sum_samples
 from scatterscope.bound.moving import MovingPart
 from scatterscope.bound.scene import Scene
 from scatterscope.bound.target import Target
 from scatterscope.bound.timing import BLOCKS, RUN, STAGES, Part, block_count, share_of
 from scatterscope.bound.transforms import Standardiser, varied
-from scatterscope.bound.trust import SHARPEST
+from scatterscope.bound.trust import MOST_DOUBT, SHARPEST, slope_doubt
 from scatterscope.bound.view import View
 from scatterscope.core.errors import InputError
 from scatterscope.core.progress import track
@@ -65,6 +65,8 @@ class AtRest:
         self.blocks = block_count(count, self.correlation_time)
         self.segment = drift_segment(count, self.correlation_time)
 
+        assert scene.doubts.disagreement is not None
+        self.disagreement = scene.doubts.disagreement[..., *window]
         sharp = scene.doubts.sharp > SHARPEST
         shape = self.moving.taper[::step, ::step].shape
         self.focus = None if target.steepness is None else target.steepness[window][::step, ::step]
@@ -72,7 +74,7 @@ class AtRest:
             shape,
             most_features(count, self.correlation_time, 800),
             Pointwise.shares,
-            # The chain rule errs by the square of the maps' noise, which collinear channels amplify.
+            # The chain rule errs by the maps' squared noise, which collinear channels amplify.
             np.add(
                 Pointwise.ridges, 30 * scene.frames.survey.roughness * (np.arange(4) > 0)
             ).tolist(),
@@ -139,6 +141,17 @@ class AtRest:
             slopes.append(torch.cat(projected, dim=1).unflatten(0, (-1, 2)).mT.cpu().numpy())
         moments = Moments(np.stack(slopes).astype(float), noise.scatters(), noise.counts, ridge)
         return Collected(moments, slope_maps, series=np.array(noise.series))
+
+    def reliable(self, features: Sequence[Features], fits: Sequence[Fit]) -> int:
+        pilot, step = self.view.pilot(), self.stride
+        count = 2 * int(np.clip(1e5 // self.pixels, 8, min(100, len(pilot) // 2)))
+        u = self.standardise(pilot[:: len(pilot) // count][:count]).requires_grad_()
+        values = torch.cat([f.project(f.maps(u)[..., ::step, ::step]) for f in features], dim=1)
+        for place, fit in enumerate(fits[1:], 1):
+            score = values @ self.standardise.tensor(fit.weights)
+            if slope_doubt(score, u, self.disagreement, np.diag(fit.fisher)) > MOST_DOUBT:
+                return place
+        return len(fits)
 
     def lessons(self) -> "_Lessons | None":
         if not self.learns or len(self.view) < 1000 * self.correlation_time:

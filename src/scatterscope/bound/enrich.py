@@ -101,7 +101,8 @@ def add_learned(experiment: Experiment, fixed: Estimate, seed: int) -> Estimate:
     if len(sizes) == 1:
         return fixed
     collected = experiment.collect(features, "test")
-    alone, *joints = cross_fit(collected.moments, sizes.tolist())
+    fits = cross_fit(collected.moments, sizes.tolist())
+    alone, *joints = fits[: experiment.reliable(features, fits)]
     joints = [joint for joint in joints if joint.shrinkage > 0.7 * alone.shrinkage]
     curve = fixed.by_features + [("learned", _plus(fixed.fit, joint, alone)) for joint in joints]
     scale = yardstick([fixed.fit, *joints])

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from scatterscope.bound.features import Features, Modes
-from scatterscope.bound.information import Moments
+from scatterscope.bound.information import Fit, Moments
 from scatterscope.bound.local_maps import Network
 from scatterscope.bound.timing import Part
 
@@ -57,6 +57,9 @@ class Experiment(Protocol):
     device: torch.device
 
     def collect(self, features: Sequence[Features], part: Part) -> Collected: ...
+
+    def reliable(self, features: Sequence[Features], fits: Sequence[Fit]) -> int:
+        """How many of these ever larger fits of `features` have slopes that can be trusted."""
 
     def lessons(self) -> Lessons | None:
         """Samples to train on, or None if they are too few or too small for a network."""

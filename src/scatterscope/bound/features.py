@@ -38,16 +38,13 @@ class Pointwise:
 
     @staticmethod
     def mask(varied: torch.Tensor) -> torch.Tensor | None:
-        """Keeps u alone at the pixels that are not `varied`, where the other maps only repeat it."""
+        """Keeps u alone at pixels that are not `varied`, where the other maps only repeat it."""
         return None if varied.all() else torch.stack([torch.ones_like(varied), *[varied] * 3])
 
     def __call__(self, u: torch.Tensor) -> torch.Tensor:
-        maps = u.new_empty((4, *u.shape))
-        maps[0] = u
-        torch.mul(u, u, out=maps[1])
-        torch.mul(maps[1], 0.5, out=maps[3]).add_(1).reciprocal_()
-        torch.mul(u, maps[3], out=maps[2])
-        return maps.transpose(0, 1)
+        square = u * u
+        bounded = (0.5 * square).add_(1).reciprocal_()
+        return torch.stack([u, square, u * bounded, bounded]).transpose(0, 1)
 
     def respond(self, u: torch.Tensor, motion: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         maps = self(u)

@@ -14,7 +14,7 @@ import torch
 from scatterscope.bound.design import Design
 from scatterscope.bound.experiment import TEMPLATE_SCALES, Collected, most_features
 from scatterscope.bound.features import Features, Pointwise, principal_axes, smooth_modes, trim
-from scatterscope.bound.information import Moments
+from scatterscope.bound.information import Fit, Moments
 from scatterscope.bound.local_maps import MARGIN, Network
 from scatterscope.bound.samples import Samples, thinned
 from scatterscope.bound.timing import RUN, STAGES, Part, block_count, correlation_times, share_of
@@ -184,6 +184,9 @@ class Regression:
             scatter -= mixed + mixed.T
         moments = Moments(wanted[..., :parameters], scatters, close[:, 0, 0], ridge)
         return Collected(moments, slope_maps.cpu().numpy().astype(float), wanted[..., parameters:])
+
+    def reliable(self, features: Sequence[Features], fits: Sequence[Fit]) -> int:
+        return len(fits)
 
     def lessons(self) -> "_Lessons | None":
         index, parameters = self._index("train"), len(self.samples.names)

@@ -82,12 +82,14 @@ def _by_frames(moments: Moments, fit: Fit) -> list[tuple[float, Fit]]:
 def fit_fixed(experiment: Experiment) -> Estimate:
     """The information in the fixed features, as many of them as the frames support."""
     modes, pointwise, mask = experiment.modes, Pointwise(), Pointwise.mask(experiment.varied)
-    collected = experiment.collect([Features(pointwise, [modes], mask)], "all")
+    features = [Features(pointwise, [modes], mask)]
+    collected = experiment.collect(features, "all")
     fits = cross_fit(collected.moments, _ladder(len(modes.index)))
+    fits = fits[: experiment.reliable(features, fits)]
     fit = best_fit(fits)
     place = [other.size for other in fits].index(fit.size)
     # More features may find what the next few hint at, or half of what the last step found. Where
-    # the frames allowed no more, they may find all that the last doubling did.
+    # no more could be used, they may find all that the last doubling did.
     gains = [np.diag(other.fisher - fit.fisher) for other in fits[place : place + 5]]
     back, part = (2, 1.0) if place + 1 == len(fits) else (1, 0.5)
     gains.append(part * np.diag(fit.fisher - fits[max(0, place - back)].fisher))

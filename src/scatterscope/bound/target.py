@@ -161,7 +161,8 @@ def find_target(
     `all_parts` says that the static background is out, so that all structure is the target's.
     """
     evidence = _Evidence(maps, deviation)
-    channel, scale, seed = _seed(evidence, stride)
+    # In units of each pixel's own noise, the first fit's ripples would be largest in the dark.
+    channel, scale, seed = _seed(_Evidence(maps, np.full_like(deviation, deviation.mean())), stride)
     noise = evidence.noise_level(scale)[channel]
     distance = ndimage.distance_transform_edt(~seed)
     clear = distance > min(2 * np.sqrt(seed.sum() / np.pi), np.quantile(distance, 0.6))

@@ -45,17 +45,24 @@ def choose_transform(frames: np.ndarray) -> Transform:
     """The root about a robust low level, unless a logarithm makes the frames far more Gaussian."""
     # The median keeps a dead pixel from setting the level.
     origin = float(ndimage.median_filter(frames.min(axis=0), size=3).min())
-    pixels = frames.reshape(len(frames), -1)
-    live = np.flatnonzero(np.ptp(pixels, axis=0))
-    sample = torch.as_tensor(pixels[:, live[:: max(1, len(live) // 250) | 1]])
     if varied(frames).mean() < 0.5:
         return torch.clone  # Rare counts are their own score.
-    spread = float(sample.std(0).median())
-    logarithms = [Logarithm(origin, spread * float(knee)) for knee in np.geomspace(0.01, 100, 25)]
-    scores = [_non_gaussianity(logarithm(sample)) for logarithm in logarithms]
-    if 6 * min(scores) < _non_gaussianity(Root(origin)(sample)):
-        return logarithms[int(np.argmin(scores))]
-    return Root(origin)
+    pixels = frames.reshape(len(frames), -1)
+    live = np.flatnonzero(np.ptp(pixels, axis=0))
+    brightest = live[np.argsort(pixels.mean(axis=0)[live])[-30:]]
+    typical, bright = (
+        torch.as_tensor(pixels[:, i]) for i in (live[:: len(live) // 250 | 1], brightest)
+    )
+    spread, root = float(typical.std(0).median()), Root(origin)
+    knees = spread * np.geomspace(0.01, 100, 25)
+    best = min(
+        (Logarithm(origin, float(k)) for k in knees), key=lambda t: _non_gaussianity(t(typical))
+    )
+    # A coherent target's amplitude is smooth where its logarithm is not, so it gets a say.
+    better = 6 * _non_gaussianity(best(typical)) < _non_gaussianity(root(typical))
+    return (
+        best if better and _non_gaussianity(best(bright)) < _non_gaussianity(root(bright)) else root
+    )
 
 
 class Quantiles:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy import ndimage
 
 from scatterscope.bound.derivative import gradient
@@ -12,9 +13,11 @@ from scatterscope.bound.target import Baseline, Target
 SHARPEST = 0.012
 #: Above this `static`, too little of the slope is the target's for a correction.
 MOST_STATIC = 0.3
+#: Up to this `slope_doubt`, targets that really moved gave slopes within 3% of the computed ones.
+MOST_DOUBT = 0.022
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Doubts:
     """Shares of the target's squared slope.
 
@@ -28,6 +31,8 @@ class Doubts:
     fine_static: float = 0.0
     baseline: float = 0.0
     at_rim: float = 0.0
+    #: The stencils' squared disagreement on ∂μ/σ and ∂σ/σ, as (direction, 2, row, column).
+    disagreement: np.ndarray | None = None
 
 
 def _halves(maps: np.ndarray) -> np.ndarray:
@@ -73,7 +78,10 @@ def assess(
         static_doubt += max(0, disagreement(_halves(background))[support].sum()) / 2
     smooth = ndimage.gaussian_filter(halves, stride, axes=(2, 3))
     inner = ndimage.binary_erosion(np.ones_like(live))
+    gaps = (gradient(halves) - gradient(halves, 2))[:, :, :2] / unit[:2]
+    local = ndimage.gaussian_filter(gaps[:, 0] * gaps[:, 1], stride, axes=(2, 3))
     return Doubts(
+        disagreement=local.clip(min=0) * live,
         # A gain pattern grows with the light, so it may be stronger under the target.
         sharp=float((doubt - 2 * static_doubt - 2 * error) / total),
         static=static_share(_energy(gradient(smooth) / unit)),
@@ -81,3 +89,25 @@ def assess(
         baseline=float(abs(_energy(gradient(raw) / unit)[support].sum() / total - 1)),
         at_rim=float(energy[support & ~inner].sum() / total),
     )
+
+
+def slope_doubt(
+    score: torch.Tensor, u: torch.Tensor, disagreement: np.ndarray, information: np.ndarray
+) -> float:
+    """The share of its slope that a (sample, [x, y]) `score` of `u` may owe to the stencil's errors.
+
+    Smooth speckle has hardly any noise at the pixel scale, so a score can weight that scale heavily
+    and turn a small error into much false information. A score that amplifies nothing cannot.
+    """
+    shares = [0.0]
+    for axis in np.flatnonzero(information > 0):
+        (response,) = torch.autograd.grad(score[:, axis].sum(), u, retain_graph=True)
+        # Products of two halves of the samples leave out the noise of the mean response.
+        first, second = (
+            torch.stack([r.mean(0), (r * v).mean(0)])
+            for r, v in zip(response.chunk(2), u.chunk(2), strict=True)
+        )
+        weights = (first * second).detach().cpu().numpy()
+        if weights[0].sum() > 2 * information[axis]:
+            shares.append(np.sqrt(max(0, (weights * disagreement[axis]).sum())) / information[axis])
+    return float(max(shares))
