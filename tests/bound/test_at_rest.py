@@ -6,6 +6,7 @@ from scipy import ndimage
 
 from scatterscope import InputError, estimate_bound
 from scatterscope.simulate.exact import EXACT_MODELS, Grain, Photons, SpecklePixels
+from scatterscope.simulate.target import TargetBench
 
 COUNT = 3000
 PHOTONS = Photons(shape=(26, 30), width=2.2)
@@ -209,3 +210,13 @@ def test_binning_phases_differentiate_a_spot_that_is_sharp_in_its_bins():
     result = bound(model.sample(COUNT), bin=3)
     assert result.diagnostics["binning_phases"] == 9
     assert result.fisher[0, 0] == pytest.approx(truth, rel=0.08)
+
+
+def test_smooth_coherent_speckle_gives_the_slope_of_a_target_that_really_moves():
+    bench = TargetBench(1.7, static_share=0)
+    centre, minus, plus = (
+        bench.frames(np.tile([x, 0.0], (COUNT, 1)), bin=4, seed=seed)
+        for seed, x in enumerate((0, -1, 1))
+    )
+    moved = bound(centre, minus=minus, plus=plus, step=0.25)
+    assert bound(centre, learn=True).crb[0] == pytest.approx(moved.crb[0], rel=0.12)

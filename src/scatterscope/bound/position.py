@@ -14,7 +14,7 @@ from scatterscope.bound.result import BoundResult, Picture
 from scatterscope.bound.scene import NO_BOUND, Scene
 from scatterscope.bound.score import Estimate, fit_fixed
 from scatterscope.bound.timing import BLOCKS, sample_findings
-from scatterscope.bound.trust import MOST_STATIC
+from scatterscope.bound.trust import MOST_STATIC, SHARPEST_LEARNED
 from scatterscope.bound.verdict import Verdict, judge
 from scatterscope.core.findings import Finding
 from scatterscope.core.units import Scale
@@ -109,8 +109,10 @@ def bound_at_rest(
 
     estimate = add_learned(experiment, fixed, seed) if learn else fixed
     units = np.full(2, unit)
-    halo = 0 if scene.background else scene.doubts.baseline
-    verdict = judge(estimate.fit, estimate.allowance + halo, estimate.excess, NAMES, units)
+    # What was left out on purpose: a baseline that may be halo, and a sharp target's network.
+    unseen = 0 if scene.background else scene.doubts.baseline
+    unseen += 0.1 * (scene.doubts.sharp > SHARPEST_LEARNED)
+    verdict = judge(estimate.fit, estimate.allowance + unseen, estimate.excess, NAMES, units)
     tables = estimate.tables(NAMES, len(view), units)
     if estimate.learned_share.max() < 0.5:
         pictures["information"] = Picture(estimate.information_map, experiment.view.extent)

@@ -11,6 +11,8 @@ from scatterscope.bound.target import Baseline, Target
 
 #: Above this `sharp`, the stencil errs by more than a few percent. A spot with σ = 0.9 px has it.
 SHARPEST = 0.012
+#: A network's maps are sharper than the target, and go wrong sooner: at about σ = 1.2 px.
+SHARPEST_LEARNED = 0.003
 #: Above this `static`, too little of the slope is the target's for a correction.
 MOST_STATIC = 0.3
 #: Up to this `slope_doubt`, targets that really moved gave slopes within 3% of the computed ones.
@@ -94,7 +96,7 @@ def assess(
 def slope_doubt(
     score: torch.Tensor, u: torch.Tensor, disagreement: np.ndarray, information: np.ndarray
 ) -> float:
-    """The share of its slope that a (sample, [x, y]) `score` of `u` may owe to the stencil's errors.
+    """The share of its slope that a (sample, [x, y]) `score` of `u` may owe to stencil errors.
 
     Smooth speckle has hardly any noise at the pixel scale, so a score can weight that scale heavily
     and turn a small error into much false information. A score that amplifies nothing cannot.
