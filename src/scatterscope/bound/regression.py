@@ -34,7 +34,7 @@ def _window(focus: np.ndarray | None, shape: tuple[int, int]) -> Window:
     spans = []
     for axis, size in enumerate(shape):
         first, last = np.flatnonzero(focus.any(axis=1 - axis))[[0, -1]].tolist()
-        rim = max(8, (last - first) // 2)
+        rim = max(10, (last - first) // 2)
         spans.append(slice(max(0, first - rim), min(size, last + rim + 1)))
     return spans[0], spans[1]
 

@@ -54,12 +54,18 @@ class Trend:
 
     def focus(self) -> np.ndarray | None:
         """Where the slopes are well above their noise, or None if that is nowhere."""
-        focus = np.zeros(self.deviation.shape)
+        scores = []
         for scale in (0, 1, 2):
             smooth = ndimage.gaussian_filter(self.evidence, scale, axes=(1, 2), mode="constant")
-            level = 1.48 * np.median(np.abs(smooth), axis=(1, 2), keepdims=True) + 1e-12
-            focus += (smooth**2 * (np.abs(smooth) > 6 * level)).sum(axis=0)
-        return focus if focus.any() else None
+            # A low quantile tells the noise even if the signal covers half of the frame.
+            level = np.quantile(np.abs(smooth), 0.25, axis=(1, 2), keepdims=True) / 0.32
+            scores.append(np.abs(smooth) / (level + 1e-12))
+        z = np.concatenate(scores)
+        if z.max() < 7:
+            return None
+        # The other lobe of a slope may just miss the threshold, so less is asked near what met it.
+        around = ndimage.distance_transform_edt(z.max(axis=0) < 7) < 14
+        return (z**2 * (z > 3.5)).sum(axis=0) * around
 
 
 def fit_trend(samples: Samples, design: Design, transform: Transform) -> Trend:
