@@ -1,6 +1,6 @@
 """Latency for one frame, and the gain from a refresh, on the measured frames.
 
-    python benchmarks/reconstruct_live.py FOLDER
+    python benchmarks/reconstruct_live.py FOLDER MODEL...
 
 The models are those of reconstruct_accuracy.py. The refresh takes the 25 frames of training objects
 through the third diffuser, and is scored on that diffuser's unseen objects.
@@ -27,7 +27,7 @@ for column in ("speckle", "object"):
 frames = ss.load_frames(table["speckle"].tolist()[:40]).to_array().astype(np.uint8)
 
 rows = []
-for name in ("spectrum", "unet"):
+for name in sys.argv[2:]:
     model = ss.load_model(trained(folder, "measured", name)[0])
     row = {"model": name}
     for label, refine in (("latency_ms", True), ("unrefined_ms", False)):

@@ -14,6 +14,8 @@ from scatterscope.explain.reading import claims
 from scatterscope.simulate.objects import digits
 from scatterscope.simulate.protocol import PRESETS, Protocol, frames
 
+PATHS = ["nothing", "skips at mean", "latent at mean", "skips", "latent"]
+
 
 def normal(seed, *shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
@@ -80,7 +82,7 @@ def test_new_points_land_in_their_cluster_and_the_map_stays():
     ("scores", "holds"), [([0.8, 0.75, 0.3], True), ([0.8, 0.5, 0.78], False), ([0.5] * 3, None)]
 )
 def test_the_third_claim_falls_either_way(scores, holds):
-    table = pd.DataFrame({"blocked": ["nothing", "skips", "latent"], "pcc": scores})
+    table = pd.DataFrame({"blocked": PATHS, "pcc": [*scores, 0, 0]})
     table = table.assign(group="unseen object", baseline_pcc=0.5)
     assert [c.holds for c in claims(pd.DataFrame(), table, "unseen object")] == [None, None, holds]
 
@@ -99,7 +101,7 @@ def test_a_report_shows_speckle_clustering_by_diffuser(pairs, unet, cli, tmp_pat
     assert ("speckle", "diffuser", result["headline"]) not in clusters.index
     far = pd.DataFrame(result["distances"]).query("stage == 'speckle'").set_index("group")
     assert far["distance"].idxmax() == result["headline"]
-    assert {row["blocked"] for row in result["blocking"]} == {"nothing", "skips", "latent"}
+    assert {row["blocked"] for row in result["blocking"]} == set(PATHS)
     coordinates = pd.read_csv(tmp_path / "out" / "coordinates.csv")
     assert len(coordinates) == 110 and coordinates.notna().all(axis=None)
     assert coordinates["label"].str.startswith("'=").all()
@@ -125,3 +127,12 @@ def test_a_training_frame_shown_again_is_its_own_nearest_neighbour(pairs):
     found = result.neighbours.iloc[0]
     assert found["neighbour_1_row"] == 8 and found["best_recall_pcc"] == pytest.approx(1, abs=1e-4)
     assert {row["blocked"] for row in result.blocking} == {"nothing", *model.paths}
+
+
+def test_holding_the_only_path_at_its_mean_gives_one_answer_and_leaves_the_model_whole(pairs):
+    plain = ss.train_reconstructor(**pairs, arch="unet", skips=False, steps=10, bin=4).model
+    before = plain.assess(pairs["manifest"][:2]).objects
+    images = ss.explain_model(plain, **pairs).gallery["blocked"]
+    spread = {name: np.ptp(stack, axis=0).max() for name, stack in images.items()}
+    assert spread["blocked: latent at mean"] < 1e-6 < spread["blocked: nothing"]
+    assert np.array_equal(plain.assess(pairs["manifest"][:2]).objects, before)

@@ -1,5 +1,7 @@
 """Which paths carry the object, and whether the model recalls objects or reconstructs them."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,9 @@ from scatterscope.reconstruct.features import take
 from scatterscope.reconstruct.model import BATCH
 from scatterscope.reconstruct.objects import resize, standardised, truth
 from scatterscope.reconstruct.scores import pcc
+from scatterscope.reconstruct.unet import UNet
 
-NOTHING = "nothing"
+NOTHING, AT_MEAN = "nothing", " at mean"
 NEIGHBOURS = 3
 
 
@@ -25,6 +28,31 @@ def tested_rows(sample: Sample) -> torch.Tensor:
     return tests if len(tests) else some_rows(len(sample.table), MOST_IN_GROUP).sort().values
 
 
+@contextmanager
+def _held_at_mean(sample: Sample, name: str) -> Iterator[None]:
+    """Hold a U-net's path at its mean over training frames.
+
+    Zeroing a path also removes its mean, which can wreck a decoder that got nothing else from it.
+    """
+    unet, means = sample.model.lead, {}
+    # A decoder level takes (maps, skip), and the first level's maps are the latent code.
+    levels, place = (unet.up, 1) if name.startswith("skips") else (unet.up[:1], 0)
+
+    def hold(level: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+        mean = means.setdefault(level, inputs[place].mean(0))
+        return *inputs[:place], mean.expand_as(inputs[place]), *inputs[place + 1 :]
+
+    training = sample.training.nonzero()[:, 0]
+    some = take(
+        sample.examples.features, training[some_rows(len(training), 64)], sample.model.device
+    )
+    with ExitStack() as hooks, torch.no_grad():
+        for level in levels:
+            hooks.enter_context(level.register_forward_pre_hook(hold))
+        unet(some)
+        yield
+
+
 def block_paths(
     sample: Sample, rows: torch.Tensor
 ) -> tuple[list[dict[str, Any]], dict[str, torch.Tensor]]:
@@ -32,10 +60,13 @@ def block_paths(
     model, objects = sample.model, sample.examples.truth(rows)
     groups, records, predictions = sample.table["group"].to_numpy()[rows.numpy()], [], {}
     baseline = pcc(model.mean_object[None].cpu(), objects).numpy()
-    for path in track((None, *model.paths), "Blocking paths", len(model.paths) + 1):
+    names = [NOTHING, *model.paths]
+    names += [path + AT_MEAN for path in model.paths if isinstance(model.lead, UNet)]
+    for name in track(names, "Blocking paths", len(names)):
         batches = (take(sample.examples.features, b, model.device) for b in rows.split(BATCH))
-        name = path or NOTHING
-        predictions[name] = torch.cat([model.infer(batch, path)[0].cpu() for batch in batches])
+        path = name if name in model.paths else None
+        with _held_at_mean(sample, name) if name.endswith(AT_MEAN) else nullcontext():
+            predictions[name] = torch.cat([model.infer(batch, path)[0].cpu() for batch in batches])
         scores = pd.DataFrame({"pcc": pcc(predictions[name], objects).numpy(), "base": baseline})
         records += [
             {"blocked": name, "group": group, "frames": len(part), "pcc": part["pcc"].mean()}

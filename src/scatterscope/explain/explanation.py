@@ -87,7 +87,8 @@ def explain(model: Reconstructor, pairs: Pairs, seed: int = 0) -> Explanation:
         neighbours=neighbours,
         gallery={
             "rows": neighbours["row"].to_numpy()[shown],
-            "blocked": objects | {f"{k} blocked": v[shown].numpy() for k, v in predictions.items()},
+            "blocked": objects
+            | {f"blocked: {k}": v[shown].numpy() for k, v in predictions.items()},
             "recall": objects
             | {"prediction": whole[shown].numpy()}
             | {

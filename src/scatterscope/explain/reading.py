@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from scatterscope.explain.blocking import NOTHING
+from scatterscope.explain.blocking import AT_MEAN, NOTHING
 from scatterscope.explain.sample import TRAINING
 
 #: A purity this far along the way from chance to the best possible counts as clustering.
@@ -52,11 +52,12 @@ def _carries(blocking: pd.DataFrame, group: str) -> Claim:
         return Claim(claim, None, "it needs a U-net with skip connections")
     if "unseen" not in group:
         return Claim(claim, None, "it needs test rows that are unlike the training")
-    whole, skips, latent = rows["pcc"][[NOTHING, "skips", "latent"]]
-    base = rows["baseline_pcc"][NOTHING]
+    whole, base = rows["pcc"][NOTHING], rows["baseline_pcc"][NOTHING]
+    skips, latent = rows["pcc"][["skips" + AT_MEAN, "latent" + AT_MEAN]]
     evidence = (
-        f"for {group}, PCC is {whole:.2f}; with the skip connections blocked {skips:.2f}, with the "
-        f"latent code blocked {latent:.2f}, and for the mean object {base:.2f}"
+        f"for {group}, PCC is {whole:.2f}; with the skip connections held at their mean "
+        f"{skips:.2f} (zeroed {rows['pcc']['skips']:.2f}), with the latent code held at its mean "
+        f"{latent:.2f} (zeroed {rows['pcc']['latent']:.2f}), and for the mean object {base:.2f}"
     )
     if whole < base + 0.03:
         return Claim(claim, None, f"{evidence}, so there is no generalisation to carry")
@@ -88,13 +89,13 @@ def reading(
         )
     if len(scores) > 1:
         blocked = scores.drop(NOTHING).sort_values()
+        fair = [name for name in blocked.index if name + AT_MEAN not in blocked.index]
+        aside = " Blocking an input also leaves out the refinement." * ("refinement" in scores)
         listed = ", ".join(f"{name} {value:.2f}" for name, value in blocked.items())
         paragraphs.append(
             f"For {group}, PCC is {scores[NOTHING]:.2f}. With one path blocked it is: {listed}. So "
-            f"the model leans most on its {blocked.index[0]} path. Blocking shows what these "
-            "weights use, not what a model trained without the path could do."
-            + " Blocking an input also leaves out the refinement."
-            * ("refinement" in scores)
+            f"the model leans most on its {fair[0].removesuffix(AT_MEAN)} path. Blocking shows "
+            f"what these weights use, not what a model trained without the path could do.{aside}"
         )
     if "unseen object" in group:
         row = recall.set_index("group").loc[group]

@@ -39,7 +39,8 @@ def _map(result: Explanation, stage: str, by: str, classes: pd.Series) -> Plot:
         dots = functools.partial(axes.scatter, linewidths=0, rasterized=True)
         for place, group in enumerate(groups):
             corner = np.array([1.05 * (place % columns), -1.3 * (place // columns)])
-            own = (data["group"] == group).to_numpy()
+            # In the manifest's order, the last condition would hide the others.
+            own = np.random.default_rng(0).permutation(np.flatnonzero(data["group"] == group))
             if place:
                 dots(*(points[training] + corner).T, s=4, c="0.88")
             dots(*(points[own] + corner).T, s=9 if place else 5, c=colours[own])
