@@ -36,7 +36,8 @@ def run(folder, thickness, arch, minutes, count, at_rest):
     seconds = time.process_time() - start
     name = f"b{thickness:g}-{arch}-{minutes or 'default'}" + "-at-rest" * at_rest
     training.model.save(folder / f"{name}.model", overwrite=True)
-    row = {"b": thickness, "estimator": arch + " (at rest)" * at_rest, "cpu_seconds": seconds}
+    row = {"b": thickness, "estimator": arch + " (at rest)" * at_rest, "frames": count}
+    row["cpu_seconds"] = seconds
     for layout in ("grid", "anywhere"):
         test = moved_frames(thickness, 5000, layout)
         models = {training.model, training.model.uncorrected()}

@@ -10,12 +10,35 @@ from scatterscope.core.findings import Finding
 from scatterscope.frames.prepared import PreparedFrames, load_frames
 from scatterscope.learn.loop import fit
 from scatterscope.locate.equivariant.training import train_equivariant
-from scatterscope.locate.estimator import Recipe
+from scatterscope.locate.estimator import Recipe, Trained
 from scatterscope.locate.examples import MIN_FRAMES, stretches
 from scatterscope.locate.response import Affine, directions
 
 #: The least departure from the camera's axes and scale that is put right.
 _TOLERANCE = 0.03
+
+
+def _quick(sample: np.ndarray, positions: np.ndarray | None, whole_scene: bool) -> Trained:
+    recipe = Recipe(
+        hyperparameters={"channels": 0}, epochs=0.01, validations=1, whole_scene=whole_scene
+    )
+    on_cpu = functools.partial(fit, device="cpu")
+    return train_equivariant(load_frames(sample), positions, recipe, on_cpu, 0)
+
+
+def _map(
+    trained: Trained, sample: np.ndarray, labels: np.ndarray, bin: int
+) -> tuple[Affine, float]:
+    """The map from the labels to where the target is seen, and the median distance from it."""
+    with torch.no_grad():
+        found = trained.estimator(torch.from_numpy(sample))
+    seen, doubt = found.position.double().numpy() * bin, found.sigma.amax(1).numpy()
+    kept = doubt <= 2 * np.median(doubt)
+    for _ in range(3):
+        affine = Affine.fit(seen[kept], labels[kept])
+        misses = np.linalg.norm(seen - labels @ affine.matrix.T - affine.offset, axis=1)
+        kept &= misses <= 4 * np.median(misses[kept])
+    return affine, float(np.median(misses))
 
 
 def camera_positions(
@@ -33,34 +56,25 @@ def camera_positions(
     distance = np.linalg.norm(known - np.median(known, axis=0), axis=1)
     count = max(MIN_FRAMES, len(known) // 30, np.isclose(distance, distance.min()).sum())
     nearest = np.random.default_rng(0).permutation(distance.argsort(kind="stable")[:count])
-    recipe = Recipe(
-        hyperparameters={"channels": 0}, epochs=1, validations=1, whole_scene=whole_scene
-    )
     try:
-        trained = train_equivariant(
-            load_frames(sample[nearest]), None, recipe, functools.partial(fit, device="cpu"), 0
-        )
+        trained = _quick(sample[nearest], None, whole_scene)
     except InputError:
         message = (
             "Too few frames near one label show the target, so the labels were not checked against "
             "the camera. They must be on its axes: x along columns, y down the rows."
         )
         return labels, (Finding("labels_unchecked", message),)
-    with torch.no_grad():
-        found = trained.estimator(torch.from_numpy(sample))
-    seen = found.position.double().numpy() * frames.bin
-    kept = found.sigma.amax(1).numpy() <= np.quantile(found.sigma.amax(1).numpy(), 0.8)
-    for _ in range(3):
-        affine = Affine.fit(seen[kept], known[kept])
-        misses = np.linalg.norm(seen - known @ affine.matrix.T - affine.offset, axis=1)
-        kept &= misses <= 4 * np.median(misses[kept])
+    affine, miss = _map(trained, sample, known, frames.bin)
     if np.abs(affine.matrix - np.eye(2)).max() < max(_TOLERANCE, 4 * affine.error):
         return labels, ()
-    if not affine.follows or np.median(misses) > 3 * frames.bin * trained.errors.std():
+    if not affine.follows or miss > 3 * frames.bin * trained.errors.std():
         raise InputError(
             f"{frames.name}: the target in these frames does not follow the labels. Check that "
             "the table belongs to them, and that its rows are in their order."
         )
+    # Once more, from a template that the mixture of near positions has not blurred.
+    trained = _quick(sample, known @ affine.matrix.T / frames.bin, whole_scene)
+    affine, _ = _map(trained, sample, known, frames.bin)
     message = (
         f"On the camera the labels are {affine}. They were converted, so positions are on the "
         "camera's axes and in the model's unit, with zero where the labels are zero."

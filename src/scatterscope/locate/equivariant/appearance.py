@@ -79,7 +79,7 @@ def static_error(
 
 
 def slow_drift(examples: Examples, matched: Matched, certain: bool) -> torch.Tensor | None:
-    """Each example's slow offset, if the target wandered by more than the noise explains, or is `certain` to."""
+    """Each example's slow offset, if the target is `certain` or seen to have wandered."""
     posterior = training_posterior(tuple(matched.template.shape[1:]), matched.sigma)
     filters = posterior.filters(matched.template)
     times, centres = [], []

@@ -8,7 +8,7 @@ from torch import nn
 from scatterscope.learn.precision import fast_precision
 from scatterscope.learn.schedule import Step
 from scatterscope.locate.equivariant.features import LEARNED_MAPS, Learned, inner
-from scatterscope.locate.equivariant.matched import STATIC_WEIGHT, Matched, training_posterior
+from scatterscope.locate.equivariant.matched import Matched, training_posterior
 from scatterscope.locate.examples import Examples, spread_out
 
 _VALIDATION_EXAMPLES = 2_000
@@ -56,7 +56,7 @@ class Learner(nn.Module):
     def penalty(self) -> torch.Tensor:
         """What the static pattern adds to the loss of a target that has moved, weighted."""
         coefficients = self.coefficients().double()
-        return STATIC_WEIGHT * (coefficients @ self.static @ coefficients).float()
+        return (coefficients @ self.static @ coefficients).float()
 
     def forward(self, frames: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
         """−ln p(position | frame), for each frame."""

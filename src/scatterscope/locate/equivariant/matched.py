@@ -21,7 +21,8 @@ from scatterscope.locate.maps import moved_spectra
 
 #: How many times its true weight the static pattern counts as noise. Matching it gains in
 #: proportion to the overlap, while its noise grows only with the square, so 1 would not deter.
-STATIC_WEIGHT = 300.0
+#: The pattern's estimate has noise of its own, so few frames get the lower weight.
+_STATIC_WEIGHTS = (300, 2500)
 _RIDGES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
 _BLOCK = 128
 _MOST_EXAMPLES = 12_000
@@ -54,7 +55,7 @@ class Matched:
 
     `sigma` is its precision on held-out frames, for small errors. `steps` turns unit vectors into
     changes of the coefficients that matter as much as the template itself. `static` is the static
-    pattern's counterpart of C. `sharp` is the share of the information near the Nyquist frequency.
+    pattern's weighted counterpart of C. `sharp` is the share of the information near the Nyquist frequency.
     """
 
     fixed: Fixed
@@ -107,13 +108,15 @@ def match(
     pattern = pattern * (k.square().sum(0) * weights / math.prod(period)).sqrt()
     pattern = torch.view_as_real(pattern).flatten(0, 1).flatten(1).double()
     static = pattern @ pattern.T
+    frames = len(examples.time[training].unique())
+    deterrent = static * min(max(frames / 4, _STATIC_WEIGHTS[0]), _STATIC_WEIGHTS[1])
     ridge = torch.diag(noise.diagonal() / shapes.weights.repeat(len(mean)) ** 2)
 
     trial = examples[spread_out(held_out, 200)]
     trial_maps = inner(fixed(trial.maps))
     candidates = []
     for strength in _RIDGES:
-        root = torch.linalg.cholesky(noise + STATIC_WEIGHT * static + strength * ridge)
+        root = torch.linalg.cholesky(noise + deterrent + strength * ridge)
         solution = torch.cholesky_solve(curvature[:, None], root)[:, 0]
         variance, slope = solution @ (held_noise + static) @ solution, held_curvature @ solution
         if slope > 0:
@@ -127,7 +130,10 @@ def match(
             surprise = posterior.surprise(spectrum, trial.positions).mean().item()
             candidates.append((surprise, sigma, scaled, root))
     if not candidates:
-        raise InputError("The frames show too little of a target to locate it. Record more frames.")
+        raise InputError(
+            "The frames show too little of a target to locate it. Record more frames, and check "
+            "that any labels belong to them."
+        )
     sound = [c for c in candidates if c[0] < min(other[0] for other in candidates) + 0.1]
     _, sigma, scaled, root = next(c for c in sound if c[1] <= 1.003 * min(o[1] for o in sound))
 
@@ -135,4 +141,4 @@ def match(
     information = (mean * torch.tensordot(scaled.view(len(mean), -1) + 0j, filters, 1)).sum(0).real
     information = information * k.square().sum(0) * weights
     sharp = information[k.abs().amax(0) > 0.7 * math.pi].sum().abs() / information.sum()
-    return Matched(fixed, shapes, scaled, steps, static, sigma, float(sharp))
+    return Matched(fixed, shapes, scaled, steps, deterrent, sigma, float(sharp))
