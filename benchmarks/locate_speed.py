@@ -61,4 +61,4 @@ def compare(thickness, stored_bin, diameters):
 
 
 if __name__ == "__main__":
-    print_table([compare(2.5, 4, (9, 11, 13, 15)), compare(2.5, 1, (35, 45, 55))])
+    print_table([compare(2.5, 4, (11, 15, 19, 23)), compare(2.5, 1, (45, 59, 75))])

@@ -42,7 +42,9 @@ def train(
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="Replace a hyperparameter. Repeatable."),
     ] = None,
-    epochs: Annotated[float | None, typer.Option(help="Passes over the frames.")] = None,
+    epochs: Annotated[
+        float | None, typer.Option(help="Passes over the frames, per device.")
+    ] = None,
     minutes: Annotated[float | None, typer.Option(help="A limit on the training time.")] = None,
     whole_scene: Annotated[
         bool, typer.Option("--whole-scene", help="All that the frames show moves together.")

@@ -190,7 +190,7 @@ def fit(
         with tempfile.TemporaryDirectory() as scratch:
             run = replace(run, checkpoint=path or Path(scratch) / "state")
             resumed_at_step = State.restore(run.checkpoint, model, None).steps
-            fabric.launch(run, model)
+            fabric.launch(run, model)  # type: ignore[arg-type]
             state = State.restore(run.checkpoint, model, None)
     if state.best < 0:
         raise InputError(

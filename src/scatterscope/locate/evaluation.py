@@ -49,7 +49,7 @@ class Evaluation(Result):
     spread_over_crb: np.ndarray | None
     intervals: dict[str, np.ndarray]
     affine: dict[str, Any]
-    positions: list[dict[str, float]]
+    positions: list[dict[Any, Any]]
     #: For each frame: its true position, its estimate, and its corrected residual.
     table: pd.DataFrame = field(metadata=DETAIL)
 
@@ -228,11 +228,12 @@ def evaluate(
                 "trained on, the estimates lock to the test positions, or the bound is too high."
             )
             findings.append(Finding("beats_bound", message))
+    figures: dict[str, Any] = accuracy.overall
     columns = ["true_x", "true_y", "x", "y", "residual_x", "residual_y"]
     return Evaluation(
         unit=(source or bound or {}).get("unit"),
         frames=len(true),
-        **accuracy.overall,
+        **figures,
         coverage=None if sigma is None else (np.abs(estimates - true) <= 1.96 * sigma).mean(0),
         crb=crb,
         crb_interval=crb_interval,

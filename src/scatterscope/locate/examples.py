@@ -73,7 +73,7 @@ def stretches(frames: PreparedFrames, most: int = 10_000) -> tuple[np.ndarray, n
     count = min(len(frames), most, max(2 * MIN_FRAMES, 2**25 // math.prod(frames.shape[1:])))
     size = max(1, count // 100)
     starts = np.arange(count // size) * len(frames) // (count // size)
-    sample = np.concatenate([frames.read(start, start + size) for start in starts])
+    sample = np.concatenate([frames.read(start, start + size) for start in starts.tolist()])
     return (starts[:, None] + np.arange(size)).ravel(), sample
 
 
@@ -110,7 +110,8 @@ def gather(
     starts = np.arange(0, len(frames), size)
     if len(frames) > room:
         starts = starts[np.linspace(0, len(starts) - 1, room // size).astype(int)]
-    time = np.concatenate([np.arange(s, min(s + size, len(frames))) for s in starts]).repeat(copies)
+    time = (starts[:, None] + np.arange(size)).ravel()
+    time = time[time < len(frames)].repeat(copies)
     # Shuffled, so that a phase is tied neither to a copy nor to a period in the recording.
     turns = np.tile(np.arange(len(phases)), (len(time) // len(phases) + 1, 1))
     phase = np.random.default_rng(0).permuted(turns, axis=1).ravel()[: len(time)]

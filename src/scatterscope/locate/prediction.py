@@ -42,7 +42,8 @@ class Predictions(Result):
 
 def _stored_maps(model: Localiser) -> dict[str, np.ndarray]:
     """The model's flat field and background, as one camera frame each."""
-    steps, maps = model.preparation, {}
+    steps = model.preparation
+    maps: dict[str, np.ndarray] = {}
     inside = (0, steps.region.rows, steps.region.columns)
     for name, stored in steps.arrays().items():
         maps[name] = np.ones((1, *steps.frame_shape), np.float32)
@@ -75,7 +76,7 @@ def _prepare(model: Localiser, source: Source, options: dict[str, Any]) -> Prepa
         stored = _stored_maps(model)
         if "sequence" in options and BACKGROUND in parse_sequence(options["sequence"]):
             stored.pop(BACKGROUND, None)
-        defaults = {"region": steps.region, "bin": steps.bin, **stored}
+        defaults: dict[str, Any] = {"region": steps.region, "bin": steps.bin, **stored}
         frames = load_frames(stack, default_stream="moving", **defaults | options)
     if (frames.region, frames.bin) != (steps.region, steps.bin):
         raise InputError(

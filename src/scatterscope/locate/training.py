@@ -53,7 +53,7 @@ class Training(Result):
             ("Estimator", f"{self.arch}, {self.trainable_parameters:,} trainable parameters"),
             ("Frames", f"{self.preparation['frames']:,}"),
             ("Range", f"{spans} {self.unit}"),
-            ("Held-out rms", "x {:.3g}, y {:.3g} {}".format(*self.held_out_rms, self.unit)),
+            ("Held-out rms", "x {:.3g}, y {:.3g} ".format(*self.held_out_rms) + self.unit),
             ("Scale", str(self.model.scale)),
         ]
         if history := self.history:

@@ -50,7 +50,7 @@ def _bias_map(result: Evaluation, places: pd.DataFrame, unit: str) -> Plot:
         arrows = axes.quiver(
             *data.to_numpy()[:, :4].T, color="C3", angles="xy", scale=9 * key, width=0.006
         )
-        axes.quiverkey(arrows, 0.85, 1.04, key, f"{key:g}{unit}", labelpos="W")
+        axes.quiverkey(arrows, 0.85, 1.04, key, f"{key:g} {unit[2:-1]}", labelpos="W")
         axes.set_title(" ")
         axes.margins(0.15)
         _camera_axes(axes, unit)

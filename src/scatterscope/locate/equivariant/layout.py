@@ -82,7 +82,7 @@ def _in_prepared_pixels(scene: Scene, image: np.ndarray, shape: tuple[int, ...])
     return whole[:: view.stride, :: view.stride]
 
 
-def _peak(scene: Scene, name: str) -> Target:
+def _peak(scene: Scene, name: str, labelled: bool) -> Target:
     """The one peak that towers over the mean frame's detail, if there is one.
 
     A halo that fills the field spoils a bound, so the survey refuses it, but hardly a localiser.
@@ -98,7 +98,8 @@ def _peak(scene: Scene, name: str) -> Target:
         support.mean() < 0.7 and core[1:-1, 1:-1].sum() == core.sum() and support[parts > 0].all()
     )
     if not alone or detail.max() < _CONTRAST * np.median(detail[~support]):
-        raise InputError(f"{name}: {_REFUSALS[scene.findings[0].code]}")
+        doubt = " Or the labels may not belong to these frames." * labelled
+        raise InputError(f"{name}: {_REFUSALS[scene.findings[0].code]}{doubt}")
     return Target(support, ~support, 2)
 
 
@@ -118,8 +119,11 @@ def find_layout(frames: PreparedFrames, positions: np.ndarray | None, whole_scen
         origin = np.median(positions, axis=0)
         positions = positions - origin
     moves = positions is not None and np.abs(positions).max() > frames.bin
-    scene = look(_aligned_sample(frames, positions) if moves else frames, whole_scene)  # type: ignore[arg-type]
-    view, target = scene.frames.view, scene.target or _peak(scene, frames.name)
+    scene = look(
+        frames if positions is None or not moves else _aligned_sample(frames, positions),
+        whole_scene,
+    )
+    view, target = scene.frames.view, scene.target or _peak(scene, frames.name, bool(moves))
     if positions is None:
         path = (view.offsets - view.offsets.mean(axis=0).round())[:, ::-1] * view.pitch
         positions = make_interp_spline((np.arange(BLOCKS) + 0.5) * len(frames) / BLOCKS, path, k=1)(
@@ -132,7 +136,7 @@ def find_layout(frames: PreparedFrames, positions: np.ndarray | None, whole_scen
     pool = max(1, min(pool, min(shape) // 12))
     support, taken = (bin_frames(mask, pool) > 0 for mask in (support, taken))
     rows, columns = (
-        _span(support.any(1 - axis), min(_WIDEST_SCENE, 0.9 * size) if whole_scene else math.inf)
+        _span(support.sum(1 - axis), min(_WIDEST_SCENE, 0.9 * size) if whole_scene else math.inf)
         for axis, size in enumerate(support.shape)
     )
     ground = ~taken[rows, columns]

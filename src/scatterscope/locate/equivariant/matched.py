@@ -55,7 +55,8 @@ class Matched:
 
     `sigma` is its precision on held-out frames, for small errors. `steps` turns unit vectors into
     changes of the coefficients that matter as much as the template itself. `static` is the static
-    pattern's weighted counterpart of C. `sharp` is the share of the information near the Nyquist frequency.
+    pattern's weighted counterpart of C. `sharp` is the share of the information that lies near the
+    Nyquist frequency.
     """
 
     fixed: Fixed

@@ -67,7 +67,8 @@ class Equivariant(Estimator):
         )
         self.pool, self.fixed = pool, Fixed(fixed)
         self.convolutions = Learned(channels) if channels else None
-        self.window, period, self.margins = [], [], []
+        self.window, period = [], []
+        self.margins: list[int] = []
         for size, (start, stop), (low, high) in zip(shape, box, limits[::-1], strict=True):
             first = max(0, min(start, math.floor(start + low)) - MARGIN)
             last = min(size // pool, max(stop, math.ceil(stop + high)) + MARGIN)

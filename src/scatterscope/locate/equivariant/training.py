@@ -234,7 +234,7 @@ def train_equivariant(
     limits = _limits(image, layout, frames, recipe.range)
     place = {"shape": frames.shape[1:], "pool": layout.pool, "box": layout.box, "limits": limits}
     with seeded_weights(0):
-        network = Equivariant(**on_crop.settings | place)
+        network = Equivariant(**on_crop.settings | place)  # type: ignore[arg-type]
     network.load_state_dict(on_crop.state_dict() | {"static": torch.from_numpy(layout.static)})
     origin = torch.from_numpy(layout.origin / cell) - drift.mean(0)
     network.offset += origin

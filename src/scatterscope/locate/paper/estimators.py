@@ -61,7 +61,7 @@ class Network(Estimator):
         sizes = dict(layers)
         self.pool, self.reach = pool, reach
         self.regression, out_size = sizes.pop("head") == "regression", sizes.pop("out_size")
-        self.body = BODIES[family](tuple(shape), **sizes)  # type: ignore[operator]
+        self.body = BODIES[family]((shape[0], shape[1]), **sizes)
         with torch.no_grad():
             features = self.body.eval()(torch.zeros(1, 1, *shape)).shape[1]
         self.head = nn.Linear(features, 2 if self.regression else 2 * out_size)

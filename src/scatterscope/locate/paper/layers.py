@@ -1,5 +1,6 @@
 """The bodies of the paper's networks (its figure S6): from a frame to a vector of features."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import torch
@@ -107,4 +108,6 @@ def vit(shape: Shape, depth: int, heads: int, width: int, hidden: int, patch: in
     return nn.Sequential(_Tokens(shape, width, patch), *layers, nn.LayerNorm(width), nn.Flatten())
 
 
-BODIES = {body.__name__: body for body in (dense, cnn, coordconv, denseblock, vit)}
+BODIES: dict[str, Callable[..., nn.Module]] = {
+    body.__name__: body for body in (dense, cnn, coordconv, denseblock, vit)
+}
