@@ -34,7 +34,8 @@ def _held_at_mean(sample: Sample, name: str) -> Iterator[None]:
 
     Zeroing a path also removes its mean, which can wreck a decoder that got nothing else from it.
     """
-    unet, means = sample.model.lead, {}
+    unet = sample.model.lead
+    means: dict[torch.nn.Module, torch.Tensor] = {}
     # A decoder level takes (maps, skip), and the first level's maps are the latent code.
     levels, place = (unet.up, 1) if name.startswith("skips") else (unet.up[:1], 0)
 

@@ -6,6 +6,7 @@ import pandas as pd
 
 from scatterscope.explain.blocking import AT_MEAN, NOTHING
 from scatterscope.explain.sample import TRAINING
+from scatterscope.reconstruct.scores import NO_BETTER
 
 #: A purity this far along the way from chance to the best possible counts as clustering.
 CLUSTERED = 0.5
@@ -59,7 +60,7 @@ def _carries(blocking: pd.DataFrame, group: str) -> Claim:
         f"{skips:.2f} (zeroed {rows['pcc']['skips']:.2f}), with the latent code held at its mean "
         f"{latent:.2f} (zeroed {rows['pcc']['latent']:.2f}), and for the mean object {base:.2f}"
     )
-    if whole < base + 0.03:
+    if whole < base + NO_BETTER:
         return Claim(claim, None, f"{evidence}, so there is no generalisation to carry")
     return Claim(claim, bool(skips - base > (whole - base) / 2 and skips > latent), evidence)
 
@@ -77,8 +78,8 @@ def reading(
     distances: pd.DataFrame, blocking: pd.DataFrame, recall: pd.DataFrame, group: str
 ) -> list[str]:
     """Paragraphs on the test `group`."""
-    scores = blocking[blocking["group"] == group].set_index("blocked")["pcc"]
-    paragraphs = []
+    rows = blocking[blocking["group"] == group].set_index("blocked")
+    scores, base, paragraphs = rows["pcc"], rows["baseline_pcc"][NOTHING], []
     if group != TRAINING:
         far = distances[distances["group"] == group].set_index("stage")["distance"]
         paragraphs.append(
@@ -87,6 +88,12 @@ def reading(
             f"other objects, and its latent codes {far['latent']:.2f} times. A map cannot show "
             "this, since it places every test frame beside some training frames."
         )
+    if scores[NOTHING] < base + NO_BETTER:
+        return [
+            *paragraphs,
+            f"For {group}, PCC is {scores[NOTHING]:.2f} and the mean object scores {base:.2f}. The "
+            "model does not generalise there, so its paths and its recall say little.",
+        ]
     if len(scores) > 1:
         blocked = scores.drop(NOTHING).sort_values()
         fair = [name for name in blocked.index if name + AT_MEAN not in blocked.index]

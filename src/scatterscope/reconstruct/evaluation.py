@@ -87,8 +87,9 @@ def _chunks(model: Reconstructor, pairs: Pairs) -> Iterator[tuple[torch.Tensor, 
 def _summarise(table: pd.DataFrame, names: list[str]) -> dict[str, Any]:
     record: dict[str, Any] = {"frames": len(table)}
     for name in names:
-        record[name], record[f"{name}_std"] = table[name].mean(), table[name].std(ddof=0)
-        record[f"baseline_{name}"] = table[f"baseline_{name}"].mean()
+        record[name] = float(table[name].mean())
+        record[f"{name}_std"] = float(table[name].std(ddof=0))
+        record[f"baseline_{name}"] = float(table[f"baseline_{name}"].mean())
     return record
 
 
@@ -152,7 +153,7 @@ def evaluate(model: Reconstructor, pairs: Pairs, blocked: str | None = None) -> 
     groups: list[dict[str, Any]] = [
         {"group": group, **_summarise(found[rows], list(measures))}
         | {"calibration_error": scores.calibration_error(reliability[rows.copy()])}
-        | {"confidence": found["confidence"][rows].mean()}
+        | {"confidence": float(found["confidence"][rows].mean())}
         for group, rows in members.items()
     ]
     conditions = {

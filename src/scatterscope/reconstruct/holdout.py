@@ -105,7 +105,7 @@ def partly_numeric(pairs: Pairs, medium: str | None) -> list[Finding]:
     return [
         Finding(
             "condition_not_numeric",
-            f"{pairs.name}, row {pairs.table.index[numeric.argmin()]}: {name} is "
+            f"{pairs.name}, row {pairs.table.index[int(numeric.argmin())]}: {name} is "
             f"{pairs.table[name].iloc[int(numeric.argmin())]!r}, so that column counts as names "
             "and not as a position. If it is one, write plain numbers in it.",
         )

@@ -6,6 +6,8 @@ import torch.nn.functional as F
 from scatterscope.reconstruct.objects import standardised
 
 CALIBRATION_BINS = 15
+#: A PCC that leads the mean object's by less than this shows no reconstruction.
+NO_BETTER = 0.03
 
 
 def pcc(predicted: torch.Tensor, objects: torch.Tensor) -> torch.Tensor:

@@ -24,6 +24,7 @@ from scatterscope.reconstruct.members import Members
 from scatterscope.reconstruct.model import Experience, Reconstructor
 from scatterscope.reconstruct.objects import duplicates, fingerprints, look_binary, resize
 from scatterscope.reconstruct.pairs import Pairs, read_objects
+from scatterscope.reconstruct.scores import NO_BETTER
 from scatterscope.reconstruct.settings import Settings
 from scatterscope.reconstruct.trainer import Trainer
 
@@ -172,7 +173,7 @@ def train(
             model.save(out, overwrite)
 
     findings = [*pairs.frames.findings, *members.findings]
-    if all(group["pcc"] < group["baseline_pcc"] + 0.03 for group in validation):
+    if all(group["pcc"] < group["baseline_pcc"] + NO_BETTER for group in validation):
         message = (
             "On held-out objects the model scores no better than the mean training object, so its "
             "output says little about a frame. Check that each frame is paired with its own "

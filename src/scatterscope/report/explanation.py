@@ -1,6 +1,5 @@
 """The report on why a model generalises."""
 
-import functools
 from pathlib import Path
 
 import matplotlib as mpl
@@ -36,14 +35,16 @@ def _map(result: Explanation, stage: str, by: str, classes: pd.Series) -> Plot:
     training = (data["group"] == TRAINING).to_numpy()
 
     def paint(axes: Axes) -> None:
-        dots = functools.partial(axes.scatter, linewidths=0, rasterized=True)
+        def dots(places: np.ndarray, size: int, colour: np.ndarray | str) -> None:
+            axes.scatter(places[:, 0], places[:, 1], size, colour, linewidths=0, rasterized=True)
+
         for place, group in enumerate(groups):
             corner = np.array([1.05 * (place % columns), -1.3 * (place // columns)])
             # In the manifest's order, the last condition would hide the others.
             own = np.random.default_rng(0).permutation(np.flatnonzero(data["group"] == group))
             if place:
-                dots(*(points[training] + corner).T, s=4, c="0.88")
-            dots(*(points[own] + corner).T, s=9 if place else 5, c=colours[own])
+                dots(points[training] + corner, 4, "0.88")
+            dots(points[own] + corner, 9 if place else 5, colours[own])
             axes.add_patch(mpl.patches.Rectangle(tuple(corner), 1, 1, fill=False, ec="0.7"))
             title = literal(group).replace(", ", ",\n")
             axes.text(corner[0] + 0.5, corner[1] + 1.02, title, ha="center", va="bottom", size=8)
