@@ -12,6 +12,7 @@ from scatterscope.bound.position import bound_at_rest
 from scatterscope.bound.scene import examine
 from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import InputError
+from scatterscope.core.findings import Finding
 from scatterscope.core.units import Scale
 from scatterscope.frames.tables import read_labels
 from scatterscope.learn.checkpoints import resumable
@@ -261,4 +262,14 @@ def accuracy(
     rows = rows.assign(
         **dict(zip(AGAINST_BOUND, (rows["sigma"] / crb, ratios.min(1), below), strict=True))
     )
-    return [row | limits for row in rows.to_dict("records")]  # type: ignore[misc]
+    # Chance moves a spread by about 1/√(2n).
+    unlikely = ratios.min(1) < 1 - 4 / np.sqrt(2 * graded.positions["frames"].min())
+    message = (
+        "At some position the estimates scatter far less than the bound allows. An estimator that "
+        "snaps to its output classes does that, as it hardly follows the target there, and sigma "
+        "then flatters it. Judge it by rms, or raise out_size."
+    )
+    return [
+        row | limits | {"findings": limits["findings"] + [Finding("below_bound", message)] * flag}  # type: ignore[operator]
+        for row, flag in zip(rows.to_dict("records"), unlikely.tolist(), strict=True)
+    ]
