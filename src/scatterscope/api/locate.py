@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from scatterscope.core.csv import write_csv
-from scatterscope.core.errors import InputError, require_range
+from scatterscope.core.errors import InputError, require_choice, require_range
 from scatterscope.core.output import PathLike, atomic_file, atomic_folder, check_output
 from scatterscope.core.results import Result, read_result
 from scatterscope.core.units import Scale
@@ -207,6 +207,7 @@ def evaluate_positions(
     known = read_labels(_table(labels, columns), columns, index[order]) * label_scale
     limit = None
     if isinstance(bound, Result):
+        require_choice("The kind of the result given as bound", bound.kind, ["bound"])
         limit = bound.to_dict()
     elif bound is not None:
         limit = read_result(Path(bound) / "result.json" if Path(bound).is_dir() else bound, "bound")

@@ -61,9 +61,17 @@ def _outliers(residuals: np.ndarray) -> np.ndarray:
 
 
 def _measure(
-    estimates: np.ndarray, true: np.ndarray, group: np.ndarray, repeated: bool, cubic: bool
+    estimates: np.ndarray,
+    true: np.ndarray,
+    group: np.ndarray,
+    repeated: bool,
+    cubic: bool,
+    memory: np.ndarray,
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """The overall figures, and the residuals corrected for the slope."""
+    """The overall figures, and the residuals corrected for the slope.
+
+    `memory` is the errors' correlation time in frames.
+    """
     smooth, slope = mean_response(estimates, true, cubic)
     errors, count = estimates - true, len(true)
     places = np.count_nonzero(np.bincount(group))
@@ -72,7 +80,7 @@ def _measure(
     (a, b), (c, d) = slope.transpose(1, 2, 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         residuals = (np.array([[d, -b], [-c, a]]) * scatter.T).sum(1).T / (a * d - b * c)[:, None]
-    chance = (scatter**2).mean(0) * places / count
+    chance = (scatter**2).mean(0) * memory * places / count
     figures = {
         "spread": np.sqrt((residuals**2).mean(0)),
         "robust_spread": _robust(residuals),
@@ -119,14 +127,15 @@ def assess(estimates: np.ndarray, true: np.ndarray) -> Accuracy:
         raise InputError(f"{len(true)} frames are too few to grade. Give at least {FEWEST_FRAMES}.")
     estimates, true = np.asarray(estimates, float), np.asarray(true, float)
     (group, repeated), cubic = _groups(true), bends(estimates, true)
+    memory = correlation_times(estimates - true - _group_means(estimates - true, group))
     with np.errstate(invalid="ignore", divide="ignore"):
-        overall, residuals = _measure(estimates, true, group, repeated, cubic)
+        overall, residuals = _measure(estimates, true, group, repeated, cubic, memory)
         # A jackknife. Each fold is one stretch of every position's frames, as neighbours in time
         # may be alike; the stagger fills all folds when a position has few frames.
         rank = pd.Series(group).groupby(group).cumcount().to_numpy()
         fold = (rank * _FOLDS // np.bincount(group)[group] + group) % _FOLDS
         rests = [
-            _measure(estimates[kept], true[kept], group[kept], repeated, cubic)[0]
+            _measure(estimates[kept], true[kept], group[kept], repeated, cubic, memory)[0]
             for kept in (fold != number for number in np.unique(fold))
         ]
         quantile = stats.t.ppf(0.975, len(rests) - 1) * np.sqrt(len(rests) - 1)

@@ -17,7 +17,7 @@ from scatterscope.learn import loop
 from scatterscope.learn.checkpoints import Checkpoints
 from scatterscope.locate.equivariant.training import train_equivariant
 from scatterscope.locate.estimator import Recipe
-from scatterscope.locate.examples import MIN_FRAMES, stretches
+from scatterscope.locate.examples import MIN_FRAMES
 from scatterscope.locate.labelling import camera_positions
 from scatterscope.locate.model import Localiser
 from scatterscope.locate.paper.classical import METHODS
@@ -92,7 +92,7 @@ def train(
             "{}: prepared frames of {}×{} are too small to shift a target in. At least 10×10 are "
             "needed: bin less, or widen --region.".format(frames.name, *frames.shape[1:])
         )
-    if not np.ptp(stretches(frames, 200)[1], axis=0).any():
+    if not np.ptp(np.concatenate([frames.read(0, 3), frames.read(-3)]), axis=0).any():
         raise InputError(
             f"{frames.name}: the frames are all the same, so they show no noise to learn from. "
             "Give the single frames of a recording, not copies of one."

@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from scatterscope.core.devices import seeded_weights
 from scatterscope.core.errors import require_range
+from scatterscope.core.findings import Finding
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.learn.precision import fast_precision
 from scatterscope.learn.schedule import Schedule, Step, steps_for_epochs
@@ -188,4 +189,10 @@ def train_network(
         errors = network.spline(estimated) - true
     network.calibrate(errors, sigma)
     parameters = sum(parameter.numel() for parameter in network.parameters())
-    return Trained(network, errors * pool, [(-reach, reach)] * 2, parameters, history)
+    message = (
+        "No background was removed. This network shifts whole frames, so it learns any static "
+        "pattern as part of the target. Give --background, or use the default --arch."
+    )
+    unchecked = frames.background is None and not recipe.whole_scene
+    findings = (Finding("no_background", message),) * unchecked
+    return Trained(network, errors * pool, [(-reach, reach)] * 2, parameters, history, findings)
