@@ -1,6 +1,7 @@
 """Frames per second beside trackpy, and the latency on single frames. Set OMP_NUM_THREADS=1.
 
 trackpy gets frames less their background, and the best of several diameters on a few test frames.
+Larger diameters than these lose the target in the margins of some frames.
 """
 
 import time
@@ -61,4 +62,4 @@ def compare(thickness, stored_bin, diameters):
 
 
 if __name__ == "__main__":
-    print_table([compare(2.5, 4, (11, 15, 19, 23)), compare(2.5, 1, (45, 59, 75))])
+    print_table([compare(2.5, 4, (9, 11, 13, 15)), compare(2.5, 1, (35, 45, 55))])
