@@ -16,7 +16,7 @@ SWEEP = """
 task = "locate"
 repeats = 4
 bench = { frames = 2000 }
-model = { arch = "coordconv", epochs = 17 }
+model = { arch = "coordconv", epochs = 15 }
 sweep.bench.thickness = [2.5, 4.2]
 """
 
