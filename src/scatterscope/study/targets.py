@@ -270,6 +270,6 @@ def accuracy(
         "then flatters it. Judge it by rms, or raise out_size."
     )
     return [
-        row | limits | {"findings": limits["findings"] + [Finding("below_bound", message)] * flag}  # type: ignore[operator]
+        row | limits | {"findings": limits["findings"] + [Finding("below_bound", message)] * flag}  # type: ignore[misc]
         for row, flag in zip(rows.to_dict("records"), unlikely.tolist(), strict=True)
     ]
