@@ -9,6 +9,7 @@ import argparse
 import itertools
 import time
 import warnings
+from unittest import mock
 
 import numpy as np
 import torch
@@ -152,23 +153,28 @@ def fits(scene, iterations=4):
     print_table(rows)
 
 
-def starts(scene):
-    """Each FastICA from the other's start, and the non-Gaussianity that it reaches."""
+def starts(scene, iterations=10):
+    """Both FastICAs from one start, ours from a random one, and the non-Gaussianity reached."""
     samples = Shifted(scene, scene.target, CPU)
     frames, fitted = samples.read(0, samples.frames).numpy(), samples.part(reserved=False)
     basis, back = components.whiten(fitted)
     random = torch.as_tensor(stats.ortho_group.rvs(len(back), random_state=0)).float()
 
     def own(white):
-        rotation, convergence = components.fast_ica(white, lambda rotation: np.nan)
-        return rotation, convergence.iterations
+        components.MOST_ITERATIONS = iterations
+        return components.fast_ica(white, lambda rotation: np.nan)[0]
 
     def sklearn(white):
-        ica = FastICA(whiten=False, w_init=np.eye(len(white), dtype="f4")).fit(white.numpy().T)
-        return torch.as_tensor(ica.components_).float(), ica.n_iter_
+        ica = FastICA(whiten=False, w_init=np.eye(len(white)), max_iter=iterations)
+        return torch.as_tensor(ica.fit(white.double().numpy().T).components_).float()
 
-    for name, start, fit in (("ours, random", random, own), ("sklearn, pixels", back, sklearn)):
-        rotation, iterations = fit(basis.rotated(start)(fitted))
+    runs = {
+        "sklearn, pixels": (sklearn, back),
+        "ours, pixels": (own, back),
+        "ours, random": (own, random),
+    }
+    for name, (fit, start) in runs.items():
+        rotation = fit(basis.rotated(start)(fitted))
         found = basis.rotated(rotation @ start)
         # E log cosh y is 0.3746 for a unit Gaussian.
         contrast = (found(fitted).clamp(-30, 30).cosh().log().mean(1) - 0.3746).abs().sum()
@@ -187,7 +193,10 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     stack = make_frames(arguments.data, arguments.frames)
     if arguments.part in ("fits", "starts"):
-        {"fits": fits, "starts": starts}[arguments.part](examine(load_frames(stack)))
+        scene = examine(load_frames(stack))
+        # scikit-learn ends by inverting its rotation, on which LAPACK's SVD can fail to converge.
+        with mock.patch("scipy.linalg.pinv", lambda rotation, **_: rotation.T):
+            {"fits": fits, "starts": starts}[arguments.part](scene)
     else:
         recipes = {"scatterscope": lambda: ours(stack)}
         if arguments.part == "whole":

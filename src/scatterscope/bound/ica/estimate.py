@@ -284,6 +284,12 @@ def ica_at_rest(
                 f"the whole-pixel step --ica-step {pixel:.4g}."
             )
             findings.append(Finding("interpolated_step", message))
+        if fields["diagnostics"]["basis"] == "pca":
+            message = (
+                "Principal components see little of a target that changes the correlation between "
+                "pixels, so J can read many times too low. Compare with the default method."
+            )
+            findings.append(Finding("correlations_unseen", message))
         fields["findings"] = (*findings, *fields["findings"])
     return _result(names, settings, unit=scale.unit, scale=str(scale), **fields)
 
