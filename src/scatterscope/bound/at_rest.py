@@ -17,7 +17,7 @@ from scatterscope.bound.scene import Scene
 from scatterscope.bound.target import Target
 from scatterscope.bound.timing import BLOCKS, RUN, STAGES, Part, block_count, share_of
 from scatterscope.bound.transforms import Standardiser, varied
-from scatterscope.bound.trust import MOST_DOUBT, SHARPEST, SHARPEST_LEARNED, slope_doubt
+from scatterscope.bound.trust import FAINT_STATIC, MOST_DOUBT, SHARPEST, slope_doubt
 from scatterscope.bound.view import View
 from scatterscope.core.errors import InputError
 from scatterscope.core.progress import track
@@ -81,10 +81,11 @@ class AtRest:
             self.focus,
             highest=np.pi / 2 if sharp else np.inf,
         )
-        # A template would match the static pattern under the target as well as the target.
         scales = TEMPLATE_SCALES[2:] if sharp else TEMPLATE_SCALES
-        self.template_scales: Sequence[float] = [] if scene.doubts.fine_static > 0.01 else scales
-        self.learns = scene.doubts.sharp <= SHARPEST_LEARNED and trusted.sum() >= 16
+        self.template_scales: Sequence[float] = (
+            [] if scene.doubts.fine_static > FAINT_STATIC else scales
+        )
+        self.learns = scene.doubts.learnable and trusted.sum() >= 16
 
     def _runs(self, view: View, part: Part, block: int) -> Iterator[range]:
         """The frames of `part` in a block, in pieces that lie within one block of the view."""

@@ -14,7 +14,7 @@ from scatterscope.bound.result import BoundResult, Picture
 from scatterscope.bound.scene import NO_BOUND, Scene
 from scatterscope.bound.score import Estimate, fit_fixed
 from scatterscope.bound.timing import BLOCKS, sample_findings
-from scatterscope.bound.trust import MOST_STATIC, SHARPEST_LEARNED
+from scatterscope.bound.trust import MOST_STATIC
 from scatterscope.bound.verdict import Verdict, judge
 from scatterscope.core.findings import Finding
 from scatterscope.core.units import Scale
@@ -109,9 +109,9 @@ def bound_at_rest(
 
     estimate = add_learned(experiment, fixed, seed) if learn else fixed
     units = np.full(2, unit)
-    # What was left out on purpose: a baseline that may be halo, and a sharp target's network.
+    # What was left out on purpose: a baseline that may be halo, and the network's features.
     unseen = 0 if scene.background else scene.doubts.baseline
-    unseen += 0.1 * (scene.doubts.sharp > SHARPEST_LEARNED)
+    unseen += 0 if scene.doubts.learnable else 0.1
     verdict = judge(estimate.fit, estimate.allowance + unseen, estimate.excess, NAMES, units)
     tables = estimate.tables(NAMES, len(view), units)
     if estimate.learned_share.max() < 0.5:

@@ -11,10 +11,10 @@ from scatterscope.bound.target import Baseline, Target
 
 #: Above this `sharp`, the stencil errs by more than a few percent. A spot with σ = 0.9 px has it.
 SHARPEST = 0.012
-#: A network's maps are sharper than the target, and go wrong sooner: at about σ = 1.2 px.
-SHARPEST_LEARNED = 0.003
 #: Above this `static`, too little of the slope is the target's for a correction.
 MOST_STATIC = 0.3
+#: Above this `fine_static`, a template would match the static pattern as well as the target.
+FAINT_STATIC = 0.01
 #: Up to this `slope_doubt`, targets that really moved gave slopes within 3% of the computed ones.
 MOST_DOUBT = 0.022
 
@@ -25,7 +25,7 @@ class Doubts:
 
     `sharp` is that on which a short and a long stencil disagree. `static` and `fine_static` are
     those of the pattern around the target, smoothed and as it is. `baseline` is that of the smooth
-    baseline, and `at_rim` that in the frame's outermost pixels.
+    baseline, `at_rim` that in the frame's outermost pixels, and `pattern` the background's own.
     """
 
     sharp: float = 0.0
@@ -33,8 +33,15 @@ class Doubts:
     fine_static: float = 0.0
     baseline: float = 0.0
     at_rim: float = 0.0
+    pattern: float = 0.0
     #: The stencils' squared disagreement on ∂μ/σ and ∂σ/σ, as (direction, 2, row, column).
     disagreement: np.ndarray | None = None
+
+    @property
+    def learnable(self) -> bool:
+        """A network would learn to recognise a static pattern, and its maps are sharper than the
+        target's, so they go wrong sooner: at about σ = 1.2 px."""
+        return self.sharp <= 0.003 and self.fine_static <= FAINT_STATIC and self.pattern <= 0.05
 
 
 def _halves(maps: np.ndarray) -> np.ndarray:
@@ -76,7 +83,9 @@ def assess(
     energy = _energy(gradient(halves) / unit)
     total = max(energy[support].sum(), 1e-300)
     doubt, static_doubt, error = split(disagreement(halves))
+    pattern = 0.0
     if background is not None:
+        pattern = _energy(gradient(_halves(background)) / unit)[support].sum() / total
         static_doubt += max(0, disagreement(_halves(background))[support].sum()) / 2
     smooth = ndimage.gaussian_filter(halves, stride, axes=(2, 3))
     inner = ndimage.binary_erosion(np.ones_like(live))
@@ -89,6 +98,7 @@ def assess(
         static=static_share(_energy(gradient(smooth) / unit)),
         fine_static=static_share(energy),
         baseline=float(abs(_energy(gradient(raw) / unit)[support].sum() / total - 1)),
+        pattern=float(pattern),
         at_rim=float(energy[support & ~inner].sum() / total),
     )
 
