@@ -222,7 +222,8 @@ def test_smooth_coherent_speckle_gives_the_slope_of_a_target_that_really_moves()
     assert bound(centre, learn=True).crb[0] == pytest.approx(moved.crb[0], rel=0.12)
 
 
-def test_the_network_is_not_trained_on_a_static_pattern():
-    result = bound(counts(500 * (1 + 0.02 * NOISE) + 500 * SPOT), learn=True)
+def test_the_network_does_not_take_a_static_pattern_for_information():
+    rate = 500 * (1 + 0.02 * NOISE) + 500 * SPOT
+    result = bound(counts(rate), learn=True)
     assert not result.diagnostics["learned_share"].any()
-    assert "static_background" in codes(result)
+    assert result.fisher[0, 0] == pytest.approx(((500 * SLOPE) ** 2 / rate).sum(), rel=0.12)
