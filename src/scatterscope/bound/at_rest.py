@@ -150,7 +150,9 @@ class AtRest:
         values = torch.cat([f.project(f.maps(u)[..., ::step, ::step]) for f in features], dim=1)
         for place, fit in enumerate(fits[1:], 1):
             score = values @ self.standardise.tensor(fit.weights)
-            if slope_doubt(score, u, self.disagreement, np.diag(fit.fisher)) > MOST_DOUBT:
+            # A fit that has found nothing yet has no slope to doubt.
+            found = np.diag(fit.fisher) * (np.diag(fit.fisher) > 3 * fit.error())
+            if slope_doubt(score, u, self.disagreement, found) > MOST_DOUBT:
                 return place
         return len(fits)
 
