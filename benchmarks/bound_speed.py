@@ -54,8 +54,9 @@ def bound(folder, name, *options):
 
 
 def time(folder):
-    reference = fast_ica_seconds(np.load(folder / "speckle-both.npy", mmap_mode="r"))
+    # The commands come first: a child's peak memory starts from its parent's.
     rows = [bound(folder, name) for name in ("speckle-both", "grain")]
+    reference = fast_ica_seconds(np.load(folder / "speckle-both.npy", mmap_mode="r"))
     print_table(
         [row | {"FastICA s": reference, "times faster": reference / row["seconds"]} for row in rows]
     )
