@@ -46,15 +46,15 @@ def exact(name, model):
 def on_bench(thickness):
     """Unbinned frames, which the localiser and the bound both bin 4×4."""
     setup, times = bench(thickness), 4 * np.arange(TRAINING)
-    frames = setup.frames(TRAINING, times=times, seed=10)
-    background = setup.frames(np.full((TRAINING // 4, 2), np.nan), times=times[::4], seed=11)
+    frames = setup.frames(TRAINING, times=times, seed=510)
+    background = setup.frames(np.full((TRAINING // 4, 2), np.nan), times=times[::4], seed=511)
     options = {"background": background, "bin": BIN, "pixel_size": 6.5, "magnification": 2.9}
     model = scatterscope.train_localiser(frames, device="cpu", **options).model
     bound = scatterscope.estimate_bound(frames, device="cpu", **options)
     # The paper's grid, with each position moved by up to half a bin.
     positions = grid_positions(TEST, GRID_STEP / setup.pitch)
     positions += np.random.default_rng(12).uniform(-BIN / 2, BIN / 2, (25, 2)).repeat(TEST // 25, 0)
-    moved = setup.frames(positions, times=times[:TEST], seed=13)
+    moved = setup.frames(positions, times=times[:TEST], seed=513)
     graded, row = figures(model, moved, positions * setup.pitch, bound)
     low, high = graded.crb_interval.mean(0)
     return {

@@ -2,6 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice, repeat
+from operator import add
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +24,7 @@ from scatterscope.bound.transforms import Standardiser, varied
 from scatterscope.bound.trust import FAINT_STATIC, MOST_DOUBT, SHARPEST, slope_doubt
 from scatterscope.bound.view import View
 from scatterscope.core.errors import InputError
+from scatterscope.core.parallel import Map, parallel_map
 from scatterscope.core.progress import track
 
 LARGEST_WINDOW = 1024**2
@@ -96,35 +101,58 @@ class AtRest:
             edges = np.linspace(frames.start, frames.stop, -(-len(frames) // RUN) + 1).astype(int)
             yield from map(range, edges[:-1], edges[1:])
 
-    def _block(
-        self, features: Sequence[Features], part: Part, block: int, noise: Noise
-    ) -> list[np.ndarray]:
-        """Add a block's features to `noise`, and return each family's slope maps."""
-        step, runs = self.stride, list(self._runs(self.view, part, block))
-        count = sum(map(len, runs))
-        # For each family, its mean maps and then their rates of change along x and y.
-        means = [torch.zeros((), device=self.device) for _ in features]
-        for run in runs:
-            rows = []
-            for u in map(self.standardise, self.view.chunks(run)):
-                row = []
-                for index, family in enumerate(features):
-                    maps, rate = family.maps.respond(u, self.motion)
-                    sums = torch.cat([sum_samples(maps)[None], len(u) * rate])
-                    means[index] = means[index] + sums / count
-                    row.append(family.project(maps[..., ::step, ::step]))
-                rows.append(torch.cat(row, dim=1))
-            noise.add(block, torch.cat(rows).cpu().numpy())
-        for view, standardise in self.streams[1:]:
-            runs = list(self._runs(view, part, block))
-            for u in (standardise(chunk) for run in runs for chunk in view.chunks(run)):
-                for mean, family in zip(means, features, strict=True):
-                    mean[0] -= sum_samples(family.maps(u)) / sum(map(len, runs))
-        stacks = [mean.cpu().numpy().astype(float) for mean in means]
-        return [
-            self.moving.slopes(stack[0], stack[1:], family.maps.margin)[..., ::step, ::step]
-            for stack, family in zip(stacks, features, strict=True)
-        ]
+    def _chunks(self, view: View, part: Part) -> Iterator[np.ndarray]:
+        for block in range(self.blocks):
+            for run in self._runs(view, part, block):
+                yield from view.chunks(run)
+
+    def _respond(
+        self, features: Sequence[Features], chunk: np.ndarray
+    ) -> tuple[np.ndarray, list[torch.Tensor]]:
+        """A chunk's features, and each family's summed maps and their rates along x and y."""
+        u, step, values, sums = self.standardise(chunk), self.stride, [], []
+        for family in features:
+            maps, rate = family.maps.respond(u, self.motion)
+            sums.append(torch.cat([sum_samples(maps)[None], len(u) * rate]))
+            values.append(family.project(maps[..., ::step, ::step]))
+        return torch.cat(values, dim=1).cpu().numpy(), sums
+
+    def _means(
+        self, features: Sequence[Features], part: Part, noise: Noise, spread: Map
+    ) -> Iterator[list[torch.Tensor]]:
+        """For each block, the means of `_respond`'s sums. Its features are added to `noise`."""
+        responses = spread(partial(self._respond, features), self._chunks(self.view, part))
+        for block in range(self.blocks):
+            runs, totals = list(self._runs(self.view, part, block)), [0] * len(features)
+            for run in runs:
+                rows = []
+                for values, sums in islice(responses, self.view.chunk_count(run)):
+                    rows.append(values)
+                    totals = list(map(add, totals, sums))
+                noise.add(block, np.concatenate(rows))
+            yield [torch.div(total, sum(map(len, runs))) for total in totals]
+
+    def _static_means(
+        self, features: Sequence[Features], part: Part, spread: Map
+    ) -> Iterator[list[torch.Tensor]]:
+        """For each block, each family's mean maps of the background."""
+        view, standardise = self.streams[1]
+
+        def summed(chunk: np.ndarray) -> list[torch.Tensor]:
+            u = standardise(chunk)
+            return [sum_samples(family.maps(u)) for family in features]
+
+        responses = spread(summed, self._chunks(view, part))
+        for block in range(self.blocks):
+            runs, totals = list(self._runs(view, part, block)), [0] * len(features)
+            for sums in islice(responses, sum(map(view.chunk_count, runs))):
+                totals = list(map(add, totals, sums))
+            yield [torch.div(total, max(1, sum(map(len, runs)))) for total in totals]
+
+    def _slope_maps(self, family: Features, means: torch.Tensor, static: Any) -> np.ndarray:
+        means[0] -= static
+        stack, step = means.cpu().numpy().astype(float), self.stride
+        return self.moving.slopes(stack[0], stack[1:], family.maps.margin)[..., ::step, ::step]
 
     @torch.no_grad()
     def collect(self, features: Sequence[Features], part: Part) -> Collected:
@@ -132,14 +160,20 @@ class AtRest:
         shortest = min(map(len, self._runs(self.view, part, 0)))
         segment = self.segment if self.segment and shortest > 3 * self.segment else None
         noise, slopes, slope_maps = Noise(self.blocks, len(ridge), segment), [], np.zeros(())
-        for block in track(range(self.blocks), STAGES[part]):
-            families = self._block(features, part, block, noise)
-            slope_maps = slope_maps + families[0][0] / self.blocks
-            projected = [
-                family.project(self.standardise.tensor(maps).flatten(0, 1))
-                for family, maps in zip(features, families, strict=True)
-            ]
-            slopes.append(torch.cat(projected, dim=1).unflatten(0, (-1, 2)).mT.cpu().numpy())
+        with parallel_map(self.device) as spread:
+            statics: Iterator[Any] = repeat([0] * len(features))
+            if len(self.streams) > 1:
+                statics = self._static_means(features, part, spread)
+            for means in track(
+                self._means(features, part, noise, spread), STAGES[part], self.blocks
+            ):
+                families = list(map(self._slope_maps, features, means, next(statics)))
+                slope_maps = slope_maps + families[0][0] / self.blocks
+                projected = [
+                    family.project(self.standardise.tensor(maps).flatten(0, 1))
+                    for family, maps in zip(features, families, strict=True)
+                ]
+                slopes.append(torch.cat(projected, dim=1).unflatten(0, (-1, 2)).mT.cpu().numpy())
         moments = Moments(np.stack(slopes).astype(float), noise.scatters(), noise.counts, ridge)
         return Collected(moments, slope_maps, series=np.array(noise.series))
 
@@ -159,10 +193,7 @@ class AtRest:
     def lessons(self) -> "_Lessons | None":
         if not self.learns or len(self.view) < 1000 * self.correlation_time:
             return None
-        runs = [
-            run for block in range(self.blocks) for run in self._runs(self.view, "train", block)
-        ]
-        u = torch.cat([self.standardise(chunk) for run in runs for chunk in self.view.chunks(run)])
+        u = torch.cat([self.standardise(chunk) for chunk in self._chunks(self.view, "train")])
         tensor, shape = self.standardise.tensor, self.moving.trusted.shape
         rows, columns = (tensor(difference_matrix(side).toarray()) for side in shape)
         return _Lessons(u, self.motion, rows, columns, self.stride)

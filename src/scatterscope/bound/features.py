@@ -100,12 +100,13 @@ class Modes:
         factors, places = self._plan
         if maps.stride(1) == 1:
             maps = maps.transpose(0, 1).contiguous().transpose(0, 1)
-        tables = [
-            torch.bmm(rows.to(maps).expand(len(maps), -1, -1), maps[:, channel] @ columns.to(maps))
-            for channel, (rows, columns) in enumerate(factors)
-        ]
-        products = torch.cat([table.flatten(1) for table in tables], 1)
-        return products.index_select(1, places.to(maps.device))
+        # Two plain matrix products are twice as fast as a batch of small ones.
+        tables = []
+        for channel, (rows, columns) in enumerate(factors):
+            across = columns.to(maps).T @ maps[:, channel].flatten(0, 1).T
+            table = across.view(-1, maps.shape[2]) @ rows.to(maps).T
+            tables.append(table.view(len(across), len(maps), -1).permute(1, 2, 0).flatten(1))
+        return torch.cat(tables, 1).index_select(1, places.to(maps.device))
 
     def first(self, size: int) -> "Modes":
         return Modes(self.rows, self.columns, self.index[:size], self.ridge[:size])

@@ -5,8 +5,9 @@ slope through the chain rule, as for a target at rest. A plain difference of non
 between samples that hardly overlap would measure a threshold, not a slope, and overstate J.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from scatterscope.bound.timing import RUN, STAGES, Part, block_count, correlatio
 from scatterscope.bound.transforms import Quantiles, Transform, choose_transform, varied
 from scatterscope.bound.trend import fit_trend
 from scatterscope.bound.view import Window
+from scatterscope.core.parallel import parallel_map
 from scatterscope.core.progress import track
 
 #: Residuals that are correlated over more samples than this wander, rather than scatter.
@@ -107,14 +109,15 @@ class Regression:
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.as_tensor(values, dtype=torch.float32, device=self.device)
 
-    def _chunks(self, index: np.ndarray) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
-        """The design's rows and the standardised samples of `index`, a few at a time."""
-        for piece, frames in self.samples.chunks(index):
-            terms = self.design.matrix(piece)
-            yield terms, self.trend.standardise(self._tensor(frames[:, *self.window]), terms)
+    def _standardised(
+        self, index: np.ndarray, frames: np.ndarray
+    ) -> tuple[np.ndarray, torch.Tensor]:
+        """The design's rows for the samples of `index`, and their standardised `frames`."""
+        terms = self.design.matrix(index)
+        return terms, self.trend.standardise(self._tensor(frames[:, *self.window]), terms)
 
     def _read(self, index: np.ndarray) -> torch.Tensor:
-        return torch.cat([u for _, u in self._chunks(index)])
+        return torch.cat([self._standardised(*chunk)[1] for chunk in self.samples.chunks(index)])
 
     def _correlation_time(self) -> float:
         """The geometric mean over the residuals' main components, weighted by their variance."""
@@ -151,28 +154,32 @@ class Regression:
         matrix = design.matrix(index)
         to_slopes = np.linalg.pinv(matrix.T @ matrix)[design.linear]
         slope_maps = torch.zeros((), device=self.device)
-        for block in track(range(self.blocks), STAGES[part]):
-            own = index[self.block[index] == block]
-            for start in range(0, len(own), RUN):
-                run, rows = own[start : start + RUN], []
-                for rows_of_design, u in self._chunks(run):
-                    responses = [family.maps.respond(u, self.motion) for family in features]
-                    projected = [
-                        [family.project(maps) for maps in response]
-                        for family, response in zip(features, responses, strict=True)
-                    ]
-                    values, rate = (
-                        torch.cat(p, 1).cpu().numpy() for p in zip(*projected, strict=True)
-                    )
-                    rows.append(values)
-                    rates[block] += rate * len(u) / len(own)
-                    maps, rate_maps = responses[0]
-                    slope_maps = slope_maps + rate_maps[:parameters] * len(u) / len(index)
-                    slope_maps += _weighted_sums(self._tensor(to_slopes @ rows_of_design.T), maps)
-                table = np.hstack([design.matrix(run), np.concatenate(rows)])
-                wide[block] += table[:, :terms].T @ table
-                table = table[self.near[run]]
-                close[block] += table.T @ table
+
+        def respond(chunk: tuple[np.ndarray, np.ndarray]) -> tuple[Any, ...]:
+            rows_of_design, u = self._standardised(*chunk)
+            responses = [family.maps.respond(u, self.motion) for family in features]
+            projected = [
+                [family.project(maps) for maps in response]
+                for family, response in zip(features, responses, strict=True)
+            ]
+            values, rate = (torch.cat(p, 1).cpu().numpy() for p in zip(*projected, strict=True))
+            maps, rate_maps = responses[0]
+            slopes = _weighted_sums(self._tensor(to_slopes @ rows_of_design.T), maps)
+            return values, rate, slopes + rate_maps[:parameters] * len(u) / len(index)
+
+        with parallel_map(self.device) as spread:
+            for block in track(range(self.blocks), STAGES[part]):
+                own = index[self.block[index] == block]
+                for start in range(0, len(own), RUN):
+                    run, rows = own[start : start + RUN], []
+                    for values, rate, slopes in spread(respond, self.samples.chunks(run)):
+                        rows.append(values)
+                        rates[block] += rate * len(values) / len(own)
+                        slope_maps = slope_maps + slopes
+                    table = np.hstack([design.matrix(run), np.concatenate(rows)])
+                    wide[block] += table[:, :terms].T @ table
+                    table = table[self.near[run]]
+                    close[block] += table.T @ table
 
         # The jackknife's pseudo-values are each block's own estimate, even if it sees few values.
         without = _coefficients(wide.sum(axis=0) - wide)

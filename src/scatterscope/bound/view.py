@@ -98,12 +98,17 @@ class View:
             return functional.avg_pool2d(tall, (1, self.stride), stride=1).numpy()
         return frames
 
+    def _starts(self, frames: range) -> range:
+        size = max(1, CHUNK_PIXELS // (self.shape[0] * self.shape[1]))
+        return frames[:: min(size, self.frames.chunk_frames(binned=self.stride == 1))]
+
+    def chunk_count(self, frames: range) -> int:
+        return len(self._starts(frames))
+
     def chunks(self, frames: range) -> Iterator[np.ndarray]:
         """`frames`, which lie in one block, a few at a time."""
-        size = max(1, CHUNK_PIXELS // (self.shape[0] * self.shape[1]))
-        size = min(size, self.frames.chunk_frames(binned=self.stride == 1))
-        for start in range(frames.start, frames.stop, size):
-            yield self.read(start, min(start + size, frames.stop))
+        for start in (starts := self._starts(frames)):
+            yield self.read(start, min(start + starts.step, frames.stop))
 
     def pilot(self) -> np.ndarray:
         """Up to a thousand frames, spread over the recording."""

@@ -1,0 +1,73 @@
+"""Time and peak memory of every command and of its Python function, at two sizes of input.
+
+    python benchmarks/commands.py [--size 1] [--function]
+
+Size 1 has 3,000 unbinned target frames of 96×112, and 48 digits through 3 diffusers in frames of
+256×256. Size 10 has ten times as many. Each step reads what earlier ones wrote. A command's time
+includes starting Python. Functions share one process, so only the first pays for the imports.
+"""
+
+import argparse
+import contextlib
+import json
+import tempfile
+
+from common import print_table, run_command, timed
+
+import scatterscope
+
+STATIC, MOVING, MANIFEST = "run/static.npy", "run/moving.npy", "set/manifest.csv"
+CLEANED = {"background": "run/background.npy"}
+
+
+def steps(size):
+    """Each command with its function, its arguments and its options."""
+    target = {"thickness": 3, "frames": 3000 * size, "shape": (96, 112)}
+    diffuser = {"preset": "half", "objects": 48 * size, "diffusers": 3, "defoci": [0]}
+    return [
+        ("simulate target", "simulate_target", [], target | {"out": "run"}),
+        ("info", "info", [STATIC], {}),
+        ("prepare", "prepare", [STATIC], CLEANED | {"bin": 3, "out": "small.npy"}),
+        ("speckle", "measure_speckle", ["run/background.npy"], {"out": "speckle"}),
+        ("bound", "estimate_bound", [STATIC], CLEANED | {"out": "unbinned"}),
+        ("bound", "estimate_bound", [STATIC], CLEANED | {"bin": 3, "out": "bound"}),
+        ("bound", "estimate_bound", [STATIC], CLEANED | {"bin": 4, "method": "ica", "out": "ica"}),
+        ("locate train", "train_localiser", [STATIC], CLEANED | {"bin": 3, "out": "a.model"}),
+        ("locate predict", "predict_positions", ["a.model", MOVING], {"out": "found.csv"}),
+        (
+            "locate evaluate",
+            "evaluate_positions",
+            ["found.csv"],
+            {"labels": "run/labels.csv", "bound": "bound/result.json", "out": "graded"},
+        ),
+        ("simulate diffuser", "simulate_diffuser", [], diffuser | {"out": "set"}),
+        ("reconstruct train", "train_reconstructor", [MANIFEST], {"steps": 300, "out": "b.model"}),
+        ("reconstruct predict", "reconstruct_objects", ["b.model", "set/frames"], {"out": "o.npy"}),
+        ("reconstruct evaluate", "evaluate_reconstructor", ["b.model", MANIFEST], {"out": "pcc"}),
+        ("explain", "explain_model", ["b.model", MANIFEST], {"out": "why"}),
+    ]
+
+
+def flags(options):
+    for name, value in options.items():
+        yield "--" + name.replace("defoci", "defocus")
+        yield from value if isinstance(value, tuple | list) else [value]
+
+
+def measure(command, function, arguments, options, as_function):
+    row = {"command": command, "out": options.get("out", "")}
+    if as_function:
+        _, seconds = timed(lambda: getattr(scatterscope, function)(*arguments, **options))
+        return row | {"seconds": seconds}
+    output, seconds, peak = run_command(*command.split(), *arguments, *flags(options), "--json")
+    findings = " ".join(finding["code"] for finding in json.loads(output)["findings"])
+    return row | {"seconds": seconds, "peak GB": peak, "findings": findings}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", type=int, default=1)
+    parser.add_argument("--function", action="store_true", help="time the Python functions")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        print_table([measure(*step, given.function) for step in steps(given.size)])
