@@ -132,6 +132,16 @@ def test_a_background_takes_out_a_static_pattern():
     assert result.fisher[0, 0] == pytest.approx(((30 * SLOPE) ** 2 / rate).sum(), rel=0.08)
 
 
+@pytest.mark.parametrize(("floor", "peak"), [(4, 2), (20, 30)])
+def test_a_strong_pixel_sharp_pattern_does_not_pass_for_the_target(floor, peak):
+    pattern = floor * np.exp(0.7 * NOISE)
+    rate = pattern + peak * SPOT
+    result = bound(counts(rate), background=counts(pattern, seed=2))
+    truth = ((peak * SLOPE) ** 2 / rate).sum()
+    assert result.fisher[0, 0] == pytest.approx(truth, rel=0.15)
+    assert result.crb_interval[0][0] < truth**-0.5 < result.crb_interval[0][1]
+
+
 def test_dark_frames_as_background_do_not_turn_vignetting_into_a_target():
     lit = 100 + counts(500 * (1 - 0.3 * RADIUS**2), count=1000)
     assert bound(lit, background=counts(np.full(SPOT.shape, 1.0), count=200) + 99).crb == (

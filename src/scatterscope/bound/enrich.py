@@ -16,6 +16,9 @@ from scatterscope.bound.score import Estimate
 #: Where a small network finds more than the fixed features, a deep one may find as much again, up
 #: to this share of J.
 DEEPER = 0.3
+#: A gain counts from this many standard errors. Several are tried, and one that passes by chance
+#: raises J by at least as much.
+SURE = 3.5
 
 
 def _is_image(experiment: Experiment) -> bool:
@@ -88,7 +91,7 @@ def _plus(fixed: Fit, joint: Fit, alone: Fit) -> Fit:
 
 
 def add_learned(experiment: Experiment, fixed: Estimate, seed: int) -> Estimate:
-    """Add templates and a network's features, if their gain is two standard errors or more."""
+    """Add templates and a network's features, if their gain is well above its error."""
     (base,), slope_maps = fixed.features, _probe(experiment)
     patterns = list(base.patterns)
     if experiment.template_scales:
@@ -106,9 +109,12 @@ def add_learned(experiment: Experiment, fixed: Estimate, seed: int) -> Estimate:
     joints = [joint for joint in joints if joint.shrinkage > 0.7 * alone.shrinkage]
     curve = fixed.by_features + [("learned", _plus(fixed.fit, joint, alone)) for joint in joints]
     scale = yardstick([fixed.fit, *joints])
-    best = max([alone, *joints], key=lambda joint: joint.less(alone).assured(1 / scale, 2))
+    best = max([alone, *joints], key=lambda joint: joint.less(alone).assured(1 / scale, SURE))
     if best is alone:
-        return dataclasses.replace(fixed, by_features=curve)
+        # A gain that is too doubtful to count may still be real.
+        hint = np.max([np.diag(joint.less(alone).fisher) for joint in (alone, *joints)], axis=0)
+        allowance = np.maximum(fixed.allowance, (hint / scale).clip(max=DEEPER))
+        return dataclasses.replace(fixed, allowance=allowance, by_features=curve)
     share = (np.diag(best.less(alone).fisher) / scale).clip(0, 1)
     return dataclasses.replace(
         fixed,

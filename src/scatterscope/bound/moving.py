@@ -56,7 +56,8 @@ class MovingPart:
         maps = repair(maps, self.hot)
         if self.baseline is not None:
             maps = maps - self.baseline(maps)
-        return -gradient(maps) + (0 if self.interplay is None else self.interplay(maps))
+        slopes = gradient(maps)
+        return (0 if self.interplay is None else self.interplay(slopes)) - slopes
 
     def slopes(self, mean: np.ndarray, rate: np.ndarray, margin: int) -> np.ndarray:
         """(set, parameter, channel, row, column) slope maps, from M and the chain rule's term.

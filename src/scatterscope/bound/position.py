@@ -112,7 +112,9 @@ def bound_at_rest(
     # What was left out on purpose: a baseline that may be halo, and the network's features.
     unseen = 0 if scene.background else scene.doubts.baseline
     unseen += 0 if scene.doubts.learnable else 0.1
-    verdict = judge(estimate.fit, estimate.allowance + unseen, estimate.excess, NAMES, units)
+    # On a static pattern, what the finest features add may as well be what is left of the pattern.
+    excess = estimate.excess + (0 if experiment.moving.interplay is None else estimate.allowance)
+    verdict = judge(estimate.fit, estimate.allowance + unseen, excess, NAMES, units)
     tables = estimate.tables(NAMES, len(view), units)
     if estimate.learned_share.max() < 0.5:
         pictures["information"] = Picture(estimate.information_map, experiment.view.extent)
