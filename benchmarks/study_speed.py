@@ -7,10 +7,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from common import print_table, run_command
 
 import scatterscope
+from scatterscope.study.search import SHORT, run_search
+from scatterscope.study.spec import Search
 
 SWEEP = """
 task = "locate"
@@ -20,12 +23,14 @@ model = { arch = "coordconv", epochs = 15 }
 sweep.bench.thickness = [2.5, 4.2]
 """
 
-SEARCH = {
-    "task": "locate",
-    "bench": {"thickness": 4.2, "frames": 4000},
-    "model": {"arch": "dense", "epochs": 30},
-    "search.space": {"depth": [2, 4, 6, 8, 10], "out_size": [13, 23, 33, 43, 53]},
+SPACE = {
+    "depth": [2, 4, 6, 8, 10],
+    "out_size": [13, 23, 33, 43],
+    "first_nodes": [120, 420],
+    "nodes": [120, 220, 420],
 }
+SEARCH = {"task": "locate", "bench": {"thickness": 4.2, "frames": 4000}, "model.arch": "dense"}
+EPOCHS = 30
 
 
 def workers():
@@ -53,26 +58,48 @@ def workers():
     )
 
 
+def scored(method, share, cache):
+    """The table of one search, and its trials' CPU seconds, which follow the order of its rows."""
+    spec = SEARCH | {"model.epochs": EPOCHS * share, "search": {"method": method, "space": SPACE}}
+    result = scatterscope.run_study(spec, cache=cache, workers=1)
+    trials = result.timings[result.timings["task"].str.contains("trial")]
+    return result.table.assign(seconds=trials["cpu_seconds"].to_numpy())
+
+
+def replayed(space, seed, trials):
+    """The best score and the seconds of a pruned search, on trials that have all been trained."""
+    plan = run_search(Search(space=space), lambda values, share: (*values.values(), share), seed)
+    wanted, seconds = next(plan), 0
+    while True:
+        seconds += trials["seconds"][wanted].sum()
+        try:
+            wanted = plan.send([[{"score": score}] for score in trials["score"][wanted]])
+        except StopIteration as done:
+            return next(row["score"] for row in done.value if row["best"]), seconds
+
+
 def search(cache=None):
-    """The searches share a cache, as a full-budget trial is the same task in both."""
-    rows = []
+    """A trial is the same task in every search, so further seeds of the sampler cost nothing."""
     with tempfile.TemporaryDirectory() as scratch:
-        for method in ("grid", "pruned"):
-            result = scatterscope.run_study(
-                SEARCH | {"search.method": method}, cache=cache or scratch, workers=1
-            )
-            best = result.table[result.table["best"]].iloc[0]
-            trials = result.timings[result.timings["task"].str.contains("trial")]
-            scores = result.table.query("budget == 1")["score"]
-            rows.append(
-                {
-                    "method": method,
-                    **best[["depth", "out_size", "score"]],
-                    "median score": scores.median(),
-                    "CPU seconds": trials["cpu_seconds"].sum(),
-                }
-            )
-    print_table(rows)
+        grid, short, pruned = (
+            scored(method, share, cache or scratch)
+            for method, share in (("grid", 1), ("grid", SHORT), ("pruned", 1))
+        )
+    print_table(
+        [
+            {"method": method, **table[table["best"]].iloc[0][[*SPACE, "score"]]}
+            | {"trials": len(table), "CPU seconds": table["seconds"].sum()}
+            for method, table in (("grid", grid), ("pruned", pruned))
+        ]
+    )
+    trials = pd.concat([grid, short.assign(budget=SHORT)]).set_index([*SPACE, "budget"])
+    for space in (SPACE, SPACE | {"first_nodes": [420], "nodes": [420]}):
+        whole = grid[grid[list(space)].isin(space).all(axis=1)]
+        best, seconds = np.array([replayed(space, seed, trials) for seed in range(20)]).T
+        excess, share = best / whole["score"].min() - 1, seconds / whole["seconds"].sum()
+        row = {"points": len(whole), "within 2%, of 20": (excess <= 0.02).sum()}
+        row |= {"median excess": np.median(excess), "worst": excess.max()}
+        print_table([row | {"median share of time": np.median(share), "most": share.max()}])
 
 
 if __name__ == "__main__":

@@ -123,7 +123,7 @@ def test_a_search_scores_its_trials_on_held_out_frames(study, finished):
         "search.space.learning_rate": [1e-7, 3e-3],
     }
     table = study(spec, cache=f"{finished[0]}.cache").table
-    assert table["budget"].tolist() == [0.04, 0.04, 0.2, 1]
+    assert table["budget"].tolist() == [0.2, 0.2, 1, 1]
     assert table.loc[table["best"], "learning_rate"].item() == 3e-3
 
 

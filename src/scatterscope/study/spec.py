@@ -35,7 +35,7 @@ class Run(Section):
 
 class Search(Section):
     method: Literal["pruned", "grid"] = "pruned"
-    trials: int = Field(50, ge=1, le=MAX_RUNS)
+    trials: int | None = Field(None, ge=1, le=MAX_RUNS)
     space: dict[str, list[Scalar]] = Field(min_length=1)
 
 
