@@ -2,9 +2,8 @@
 
     python benchmarks/reconstruct_speed.py FOLDER measured|paper unet:400 spectrum:20 ...
 
-Times are CPU seconds, so set OMP_NUM_THREADS=1. "training" runs from the moment that the frames
-have been read to the last optimiser step. The spectrum model stops before it would go on with its
-held-out rows. "whole" adds the reading, and the scoring and calibration on held-out frames.
+Times are CPU seconds, so set OMP_NUM_THREADS=1. "fitting" is all that changes a model's weights.
+"whole" adds reading the frames, and scoring and calibrating on the held-out ones.
 """
 
 import sys
@@ -16,28 +15,29 @@ from common import print_table
 from reconstruct_data import dataset
 
 import scatterscope as ss
-from scatterscope.reconstruct import training
-from scatterscope.reconstruct.pairs import read_pairs
-from scatterscope.reconstruct.settings import Settings
+from scatterscope.reconstruct import members
 
 
 def race(given, extra, name):
     arch, steps = name.split(":")
-    times, examples = [], training.Examples
+    options = {"extra_objects": extra} if arch == "spectrum" else {}
+    spent = []
 
-    def note(*_):
-        times.append(time.process_time())
+    def clocked(owner, attribute):
+        function = getattr(owner, attribute)
 
-    pairs = read_pairs(given["manifest"], given.get("objects"), given.get("table"))
+        def call(*arguments):
+            start = time.process_time()
+            result = function(*arguments)
+            spent.append(time.process_time() - start)
+            return result
+
+        return mock.patch.object(owner, attribute, call)
+
     start = time.process_time()
-    with mock.patch.object(training, "Examples", lambda *parts: note() or examples(*parts)):
-        model = training.train(
-            pairs,
-            Settings(arch=arch, steps=int(steps), refit=arch == "unet"),
-            extra_objects=extra if arch == "spectrum" else None,
-            on_validation=note,
-        ).model
-    row = {"model": name, "training": times[-1] - times[0], "whole": time.process_time() - start}
+    with clocked(members.Members, "_fit"), clocked(members, "find_affine"):
+        model = ss.train_reconstructor(**given, arch=arch, steps=int(steps), **options).model
+    row = {"model": name, "fitting": sum(spent), "whole": time.process_time() - start}
     return row | {"pcc": ss.evaluate_reconstructor(model, **given).pcc}
 
 

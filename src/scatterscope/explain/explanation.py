@@ -1,4 +1,4 @@
-"""The analysis of Li et al. (arXiv:2005.07318, figures 6 and 7), with numbers beside the maps."""
+"""Figures 6 and 7 of Li et al. (doi:10.48550/arXiv.2005.07318), with numbers beside the maps."""
 
 from dataclasses import dataclass, field
 from typing import Any, ClassVar

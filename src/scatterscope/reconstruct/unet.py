@@ -1,4 +1,4 @@
-"""The dense-block U-net of Li et al. (arXiv:2005.07318), and its variants."""
+"""The dense-block U-net of Li et al. (doi:10.48550/arXiv.2005.07318), and its variants."""
 
 import math
 from dataclasses import asdict, dataclass

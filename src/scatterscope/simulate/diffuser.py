@@ -15,7 +15,7 @@ from scatterscope.simulate.relay import Grid, Relay, plan
 
 @dataclass(frozen=True)
 class DiffuserBench:
-    """The bench's settings, with all lengths in µm. The defaults are those of arXiv:2005.07318.
+    """The bench, with lengths in µm. The defaults are those of doi:10.48550/arXiv.2005.07318.
 
     Attributes:
         wavelength: Of the laser.
