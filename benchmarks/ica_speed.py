@@ -92,13 +92,24 @@ def reference_dependence(values):
     return (shared / entropy).max()
 
 
-def reference(scene):
+def reference_fit(fitted, same_start):
+    """scikit-learn's FastICA from its own random start or, like ours, from the whitened pixels."""
+    start = None
+    if same_start:
+        # scikit-learn whitens to principal axes. This turns them back to the nearest pixels.
+        whitening = FastICA(max_iter=1, random_state=0).fit(fitted).whitening_
+        left, _, right = np.linalg.svd(np.linalg.inv(whitening) / fitted.std(axis=0)[:, None])
+        start = left @ right
+    return FastICA(w_init=start, random_state=0).fit(fitted)
+
+
+def reference(scene, same_start):
     """The recipe in double precision, on the same window and the same fitted frames."""
     samples = Shifted(scene, scene.target, CPU)
     frames = samples.read(0, samples.frames).numpy().astype(float)
     fitted, reserved = (samples.part(part).numpy().astype(float) for part in (False, True))
     stats.jarque_bera(fitted, axis=0)
-    ica, fit_time = clocked(lambda: FastICA(random_state=0).fit(fitted))
+    ica, fit_time = clocked(lambda: reference_fit(fitted, same_start))
     (steps, curves), curve_time = clocked(
         lambda: reference_curve(frames, ica.components_, ica.mean_)
     )
@@ -189,6 +200,7 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=["whole", "ours", "fits", "starts"])
     parser.add_argument("--frames", type=int, default=125_000)
     parser.add_argument("--data", default="bench", help="bench, an exact model, or a .npy file")
+    parser.add_argument("--same-start", action="store_true", help="for the reference in `whole`")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     stack = make_frames(arguments.data, arguments.frames)
@@ -200,7 +212,9 @@ if __name__ == "__main__":
     else:
         recipes = {"scatterscope": lambda: ours(stack)}
         if arguments.part == "whole":
-            recipes["scikit-learn, NumPy"] = lambda: reference(examine(load_frames(stack)))
+            recipes["scikit-learn, NumPy"] = lambda: reference(
+                examine(load_frames(stack)), arguments.same_start
+            )
         table = []
         for recipe, work in recipes.items():
             (iterations, step, fisher, dependence), seconds = clocked(work)

@@ -19,7 +19,7 @@ SWEEP = """
 task = "locate"
 repeats = 4
 bench = { frames = 2000 }
-model = { arch = "coordconv", epochs = 15 }
+model = { arch = "coordconv", epochs = 30 }
 sweep.bench.thickness = [2.5, 4.2]
 """
 
