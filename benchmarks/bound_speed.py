@@ -21,16 +21,10 @@ def make(folder):
     folder.mkdir(exist_ok=True)
     for name in ("speckle-both", "grain"):
         np.save(folder / f"{name}.npy", EXACT_MODELS[name].sample(FRAMES, seed=1))
-    # For time and memory alone, the same frames can come round again.
     for name, shape, count in [("large", (128, 128), FRAMES), ("long", (32, 32), 10 * FRAMES)]:
-        some = Photons(shape=shape, width=shape[0] / 12).sample(5000, seed=1).astype(np.uint16)
-        write_stack(
-            folder / f"{name}.npy",
-            [some] * (count // 5000),
-            (count, *shape),
-            np.uint16,
-            overwrite=True,
-        )
+        model = Photons(shape=shape, width=shape[0] / 12)
+        blocks = (model.sample(5000, seed=n).astype(np.uint16) for n in range(count // 5000))
+        write_stack(folder / f"{name}.npy", blocks, (count, *shape), np.uint16, overwrite=True)
 
 
 def fast_ica_seconds(frames):

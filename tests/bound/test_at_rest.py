@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from scatterscope import InputError, estimate_bound
+from scatterscope import InputError, estimate_bound, load_frames
 from scatterscope.simulate.exact import EXACT_MODELS, Grain, Photons, SpecklePixels
 from scatterscope.simulate.target import TargetBench
 
@@ -132,7 +132,7 @@ def test_a_background_takes_out_a_static_pattern():
     assert result.fisher[0, 0] == pytest.approx(((30 * SLOPE) ** 2 / rate).sum(), rel=0.08)
 
 
-@pytest.mark.parametrize(("floor", "peak"), [(4, 2), (20, 30)])
+@pytest.mark.parametrize(("floor", "peak"), [(4, 6), (20, 30)])
 def test_a_strong_pixel_sharp_pattern_does_not_pass_for_the_target(floor, peak):
     pattern = floor * np.exp(0.7 * NOISE)
     rate = pattern + peak * SPOT
@@ -140,6 +140,37 @@ def test_a_strong_pixel_sharp_pattern_does_not_pass_for_the_target(floor, peak):
     truth = ((peak * SLOPE) ** 2 / rate).sum()
     assert result.fisher[0, 0] == pytest.approx(truth, rel=0.15)
     assert result.crb_interval[0][0] < truth**-0.5 < result.crb_interval[0][1]
+
+
+@pytest.mark.parametrize(("noise", "peak"), [(0.45, 3), (0.6, 25)])
+def test_noise_of_under_a_count_gives_no_false_information(noise, peak):
+    frames = np.random.default_rng(0).normal(10 + peak * SPOT, noise, (COUNT, *SPOT.shape)).round()
+    truth = ((peak * SLOPE) ** 2).sum() / (noise**2 + 1 / 12)
+    assert bound(frames).fisher[0, 0] == pytest.approx(truth, rel=0.1)
+
+
+def test_a_recording_joined_to_itself_gives_the_bound_of_one_copy():
+    frames = PHOTONS.sample(1000)
+    once, repeated = bound(frames), bound(np.tile(frames, (4, 1, 1)))
+    assert repeated.crb == once.crb
+    assert repeated.frames == 1000
+    assert "repeated_frames" in codes(repeated)
+
+
+def test_frames_of_a_few_photons_are_equal_by_chance_and_all_count():
+    frames = counts(0.02 * SPOT)
+    assert len(np.unique(frames, axis=0)) < COUNT / 2
+    prepared = load_frames(frames)
+    prepared.to_array()
+    assert prepared.without_repeats() is prepared
+
+
+def test_neighbouring_hot_pixels_are_repaired_together():
+    frames = PHOTONS.sample(COUNT)
+    frames[:, [18, 19], [11, 12]] += np.random.default_rng(0).poisson(300, (COUNT, 2))
+    result = bound(frames)
+    assert result.crb == pytest.approx(PHOTONS.crb(), rel=0.08)
+    assert "hot_pixels" in codes(result)
 
 
 def test_dark_frames_as_background_do_not_turn_vignetting_into_a_target():

@@ -1,7 +1,7 @@
 """`scatterscope bound`."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,7 +10,7 @@ from scatterscope.bound.ica.settings import IcaSettings
 from scatterscope.bound.measured import bound_measured
 from scatterscope.bound.position import bound_at_rest
 from scatterscope.bound.result import BoundResult
-from scatterscope.bound.samples import Pair, labelled, stepped
+from scatterscope.bound.samples import Pair, Samples, labelled, stepped
 from scatterscope.bound.scene import examine
 from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import InputError, require_choice, require_range
@@ -161,49 +161,52 @@ def estimate_bound(
         else f"the unit of the {'labels' if is_labelled else 'steps'}"
     )
     unit = unit or scale.unit
-    results = []
+    if at_rest:
+        sets = [load_frames(frames, **options)]
+    elif is_labelled and "sequence" in options:
+        sets = [load_frames(frames, default_stream="moving", **options)]
+    else:
+        sets = _load_sets(sources, options)
     if is_labelled:
         from scatterscope.frames.tables import read_labels
 
-        sets = (
-            _load_sets(sources, options)
-            if "sequence" not in options
-            else [load_frames(frames, default_stream="moving", **options)]
-        )
-        values = read_labels(labels, names, sets[0]) * scale.per_pixel
-        point = None if at is None else np.ravel(at) * scale.per_pixel
-        samples, point = labelled(sets[0], values, names, point)
-        settings["at"] = point
-        results.append(
-            bound_measured(samples, unit, described, learn=learn, seed=seed, device=where)
-        )
-    elif is_stepped:
-        sets = _load_sets(sources, options)
-        centre = None if frames is None else sets[0]
-        pairs = _pairs(sets[-2 * len(lows) :], steps, names, scale)
-        settings["steps"] = [
-            {"parameter": p.name, "step": p.step, "minus": p.minus.name, "plus": p.plus.name}
-            for p in pairs
-        ]
-        if method != "ica":
-            results.append(
-                bound_measured(
-                    stepped(pairs, centre), unit, described, learn=learn, seed=seed, device=where
-                )
-            )
-        if method != "score":
-            from scatterscope.bound.ica.estimate import ica_stepped
+        values, numbers = read_labels(labels, names, sets[0]) * scale.per_pixel, sets[0].index
 
-            results.append(ica_stepped(pairs, centre, unit, described, ica, where))
-    else:
-        sets = [load_frames(frames, **options)]
-        scene, settings["whole_scene"] = examine(sets[0], whole_scene), whole_scene
-        if method != "ica":
-            results.append(bound_at_rest(scene, scale, learn=learn, seed=seed, device=where))
-        if method != "score":
-            from scatterscope.bound.ica.estimate import ica_at_rest
+    def score(samples: Samples) -> BoundResult:
+        return bound_measured(samples, unit, described, learn=learn, seed=seed, device=where)
 
-            results.append(ica_at_rest(scene, scale, ica, where))
+    def estimates(sets: list[PreparedFrames]) -> Iterator[BoundResult]:
+        if is_labelled:
+            point = None if at is None else np.ravel(at) * scale.per_pixel
+            kept = values[np.isin(numbers, sets[0].index)]
+            samples, settings["at"] = labelled(sets[0], kept, names, point)
+            yield score(samples)
+        elif is_stepped:
+            centre = None if frames is None else sets[0]
+            pairs = _pairs(sets[-2 * len(lows) :], steps, names, scale)
+            settings["steps"] = [
+                {"parameter": p.name, "step": p.step, "minus": p.minus.name, "plus": p.plus.name}
+                for p in pairs
+            ]
+            if method != "ica":
+                yield score(stepped(pairs, centre))
+            if method != "score":
+                from scatterscope.bound.ica.estimate import ica_stepped
+
+                yield ica_stepped(pairs, centre, unit, described, ica, where)
+        else:
+            scene, settings["whole_scene"] = examine(sets[0], whole_scene), whole_scene
+            if method != "ica":
+                yield bound_at_rest(scene, scale, learn=learn, seed=seed, device=where)
+            if method != "score":
+                from scatterscope.bound.ica.estimate import ica_at_rest
+
+                yield ica_at_rest(scene, scale, ica, where)
+
+    # Copied frames are rare, so they are noticed on the way and not in a pass of their own.
+    results = list(estimates(sets))
+    if (distinct := [prepared.without_repeats() for prepared in sets]) != sets:
+        sets, results = distinct, list(estimates(distinct))
 
     findings = [finding for result in results for finding in result.findings]
     findings += [finding for prepared in sets for finding in prepared.findings]

@@ -17,10 +17,15 @@ def repair(maps: np.ndarray, hot: np.ndarray) -> np.ndarray:
     """(..., row, column) maps with the `hot` pixels interpolated from their neighbours."""
     if not hot.any():
         return maps
-    # Twice, as a hot pixel may lie in another's stencil.
-    for _ in range(2):
+    # Several times, as a hot pixel may lie in another's stencil.
+    for _ in range(6):
         maps = maps - hot * _misfit(maps)
     return maps
+
+
+def _peaks(misfit: np.ndarray, least: np.ndarray) -> np.ndarray:
+    size = np.abs(misfit)
+    return (size > least) & (size == ndimage.maximum_filter(size, 3))
 
 
 def find_hot_pixels(maps: np.ndarray) -> np.ndarray:
@@ -30,10 +35,18 @@ def find_hot_pixels(maps: np.ndarray) -> np.ndarray:
     for groups in maps.swapaxes(0, 1):
         image, misfits = groups.mean(axis=0), _misfit(groups)
         misfit = misfits.mean(axis=0)
-        size = np.abs(misfit)
-        spikes = (size > 10 * np.median(size)) & (size == ndimage.maximum_filter(size, 3))
-        spikes &= size**2 > 16 * ndimage.uniform_filter(misfits.var(axis=0), 3) + 4 * misfits.var(
-            axis=0
+        least = np.maximum(
+            10 * np.median(np.abs(misfit)),
+            np.sqrt(
+                16 * ndimage.uniform_filter(misfits.var(axis=0), 3).clip(0)
+                + 4 * misfits.var(axis=0)
+            ),
+        )
+        spikes = _peaks(misfit, least)
+        # A hot pixel hides a hot neighbour until it has been repaired.
+        spikes |= _peaks(
+            _misfit(repair(image, spikes)),
+            np.maximum(least, 0.3 * ndimage.maximum_filter(np.abs(misfit), 5)),
         )
         before, after = (
             ndimage.uniform_filter(errors**2, 5)

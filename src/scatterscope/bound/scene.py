@@ -115,6 +115,9 @@ def _inspect(views: list[View], transform: Transform, whole_scene: bool) -> Scen
     plain = others[0].survey.maps() if others else None
     maps = frames.survey.maps() - (0 if plain is None else plain)
     hot = find_hot_pixels(maps[:, :2]) & (view.stride == 1)
+    if others:
+        # A static pattern's darkest pixels spike too under the target, but only in the difference.
+        hot &= find_hot_pixels(frames.survey.maps()[:, :2])
     maps = repair(maps, hot)
     scene = Scene(frames, others[0] if others else None, transform, hot)
     everywhere = np.ones(view.shape, bool)
@@ -204,6 +207,7 @@ def examine(frames: PreparedFrames, whole_scene: bool = False) -> Scene:
     if scene.doubts.sharp > SHARPEST and not whole_scene:
         raise InputError(
             f"{frames.name}: the target is too sharp to differentiate: its image changes within "
-            f"about a pixel. Magnify it until its σ is 1.5 pixels or more. Or: {measure}"
+            "about a pixel. Magnify it until its σ is 1.5 pixels or more. If a faulty column or "
+            f"cluster of pixels lies near it, give --background or --flat. Or: {measure}"
         )
     return scene

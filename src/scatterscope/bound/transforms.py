@@ -91,8 +91,16 @@ class Quantiles:
 
 
 def varied(frames: np.ndarray) -> np.ndarray:
-    """The pixels that mostly lie above their lowest value, as those with rare counts do not."""
-    return (frames > frames.min(axis=0)).mean(axis=0) > 0.6
+    """The pixels whose usual values span three counts or more.
+
+    With rare counts, or noise of under a count, a curved function of a pixel ripples as the light
+    passes from one count to the next. Its mean map is then too sharp to differentiate.
+    """
+    ordered = np.sort(frames[:: max(1, len(frames) // 250)], axis=0)
+    usual = ordered[len(ordered) // 10 : len(ordered) - len(ordered) // 10]
+    span, widest_gap = usual[-1] - usual[0], np.diff(usual, axis=0).max(axis=0)
+    above_lowest = (frames > frames.min(axis=0)).mean(axis=0) > 0.6
+    return above_lowest & (span > 2.5 * widest_gap) & (span > 0.2 * ordered.std(axis=0))
 
 
 def floored(deviation: np.ndarray) -> np.ndarray:

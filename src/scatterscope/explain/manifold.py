@@ -1,4 +1,4 @@
-"""UMAP (McInnes, Healy and Melville, arXiv:1802.03426), with umap-learn's default settings.
+"""UMAP (McInnes, Healy and Melville, arXiv:1802.03426), with umap-learn's default cost function.
 
 Neighbours are found exactly among the leading principal components, and all edges of an epoch move
 at once. That is much quicker than umap-learn on whole frames, has no compilation to wait for, and
@@ -12,8 +12,8 @@ import torch
 from scatterscope.explain.neighbours import nearest
 
 NEIGHBOURS = 15
-COMPONENTS = 128
-EPOCHS = 300
+COMPONENTS = 512
+EPOCHS = 750
 NEGATIVES = 5
 #: Similarity on the map is 1 / (1 + A d^2B), which suits a smallest distance of 0.1.
 A, B = 1.577, 0.895
@@ -60,6 +60,9 @@ def _settle(
         power = A * (B * (squares + 1e-12).log()).exp()
         force = 2 * B / ((1e-3 + squares) * (1 + power))
         force[0] *= -power[0]
+        if moving is anchors:
+            # Weak repulsion at first lets points pass through other clusters to reach their own.
+            force[1:] *= min(1, 0.05 + (4 * epoch / epochs) ** 2)
         steps = [(force * gap).clamp_(-4, 4) for gap in (x, y)]
         total = torch.complex(*(step.sum(0) + (pull - 1) * step[0] for step in steps))
         moving.index_add_(0, head, total, alpha=rate * (1 - epoch / epochs))
@@ -98,5 +101,5 @@ class Manifold:
         heads = torch.arange(len(points)).repeat_interleave(numbers.shape[1])
         edges = heads, numbers.flatten(), weights.flatten()
         generator = torch.Generator().manual_seed(self._seed)
-        _settle(placed, self._map, edges, EPOCHS // 3, 0.25, generator)
+        _settle(placed, self._map, edges, 100, 0.25, generator)
         return torch.view_as_real(placed)

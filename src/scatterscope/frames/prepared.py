@@ -21,6 +21,7 @@ from scatterscope.frames.options import (
 )
 from scatterscope.frames.preparation import Preparation
 from scatterscope.frames.raw_counts import RawCounts
+from scatterscope.frames.repeats import Repeats
 from scatterscope.frames.sequence import split_streams
 from scatterscope.frames.stack import CHUNK_PIXELS, FrameStack, Source, open_stack
 
@@ -64,7 +65,7 @@ class PreparedFrames:
         self.shape = (len(index), self.region.height // self.bin, self.region.width // self.bin)
         self._steps, self._window = steps, window
         self._findings, self._record = tuple(findings), dict(record or {})
-        self._counts = RawCounts(self.name, index)
+        self._counts, self._repeats = RawCounts(self.name, index), Repeats(stack, index)
         self._filters: dict[int, SavitzkyGolay] = {}
 
     def __len__(self) -> int:
@@ -99,6 +100,30 @@ class PreparedFrames:
         chunks = self.chunks(binned=False, subtract=False)
         total = sum(chunk.sum(axis=0, dtype=np.float64) for chunk in chunks)
         return np.asarray(total / len(self), np.float32)
+
+    def without_repeats(self) -> "PreparedFrames":
+        """Less the frames, and background frames, that reading has shown to be exact copies."""
+        repeated, background = self._repeats.find(), self.background
+        background = None if background is None else background.without_repeats()
+        if not repeated.any() and background is self.background:
+            return self
+        message = (
+            f"{repeated.sum():,} frames of {self.name} are exact copies of earlier ones, first "
+            f"frame {self.index[repeated.argmax()]}. They were left out, as their noise would pass "
+            "for structure. Check whether files were joined or listed twice."
+        )
+        findings = [Finding("repeated_frames", message)] * bool(repeated.any())
+        inherited = () if background is None else background._findings
+        return PreparedFrames(
+            self.stack,
+            self.index[~repeated],
+            self._steps,
+            background=background,
+            window=self._window,
+            stream_index=self.stream_index,
+            findings=[*self._findings, *findings, *inherited],
+            record=self._record,
+        )
 
     def describe(self) -> dict[str, Any]:
         """The record of the preparation, for a result or a model file."""
@@ -151,6 +176,7 @@ class PreparedFrames:
                 "with --slice, or such pixels with --region."
             )
         self._counts.add(raw, start)
+        self._repeats.add(raw, start)
 
     def _subtract(
         self, background: "PreparedFrames", frames: np.ndarray, times: np.ndarray, k: int
