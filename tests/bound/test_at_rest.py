@@ -149,6 +149,22 @@ def test_noise_of_under_a_count_gives_no_false_information(noise, peak):
     assert bound(frames).fisher[0, 0] == pytest.approx(truth, rel=0.1)
 
 
+@pytest.mark.parametrize("limits", [(0, 200), (60, 1000)], ids=["saturated", "black level"])
+def test_a_target_that_is_cut_off_abruptly_gets_no_bound(limits):
+    result = bound(counts(10 + 300 * SPOT).clip(*limits))
+    assert result.crb == (None, None)
+    assert "clipped_target" in codes(result)
+
+
+def test_saturated_speckle_gets_the_bound_of_its_clipped_frames():
+    mean = 1 + 50 * SPOT
+    frames = np.random.default_rng(0).exponential(mean, (COUNT, *SPOT.shape)).clip(max=30)
+    truth = ((50 * SLOPE / mean) ** 2 * (1 - np.exp(-30 / mean))).sum()
+    result = bound(frames)
+    assert result.fisher[0, 0] == pytest.approx(truth, rel=0.1)
+    assert "saturation" in codes(result)
+
+
 def test_a_recording_joined_to_itself_gives_the_bound_of_one_copy():
     frames = PHOTONS.sample(1000)
     once, repeated = bound(frames), bound(np.tile(frames, (4, 1, 1)))

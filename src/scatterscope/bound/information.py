@@ -18,6 +18,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from scatterscope.core.errors import InputError
+
 
 @dataclass(frozen=True, eq=False)
 class Moments:
@@ -95,7 +97,13 @@ def cross_fit(moments: Moments, sizes: Sequence[int]) -> list[Fit]:
     folds = []
     for slope, scatter, count in zip(moments.slopes, moments.scatters, moments.counts, strict=True):
         feature_covariance = (total_scatter - scatter) / (moments.counts.sum() - count) + ridge
-        factor = linalg.cholesky(feature_covariance, lower=True, check_finite=False)
+        try:
+            factor = linalg.cholesky(feature_covariance, lower=True, check_finite=False)
+        except linalg.LinAlgError as error:
+            raise InputError(
+                "The samples vary in only a few ways, and have no noise in the others, so their "
+                "information has no limit. If they are simulated, add the camera's noise."
+            ) from error
         both = np.stack([(total_slope - slope) / (blocks - 1), slope])
         columns = np.moveaxis(both, 2, 0).reshape(features, -1)
         whitened = linalg.solve_triangular(factor, columns, lower=True, check_finite=False)

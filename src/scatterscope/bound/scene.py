@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy import ndimage
 
+from scatterscope.bound.clipping import abruptly_clipped
 from scatterscope.bound.drift import drift_path
 from scatterscope.bound.features import smooth_modes
 from scatterscope.bound.hot_pixels import find_hot_pixels, repair
@@ -38,6 +39,11 @@ NO_BOUND = {
     "several_targets": (
         "The frames show separate structures at {} and {}, and one may be static, so there is no "
         f"bound. Keep the target alone with --region, or {_BACKGROUND}. {_WHOLE}"
+    ),
+    "clipped_target": (
+        "The target's image is cut off at the camera's highest or lowest value, as at {}. A shift "
+        "cannot be computed across that edge, so there is no bound. Lower the exposure, or raise the "
+        "black level. Or measure the slope, with --minus, --plus and --step, or with --labels."
     ),
     "target_at_edge": (
         "The only structure lies at the frame's edge, at {}, where a target cannot be told from "
@@ -126,6 +132,8 @@ def _inspect(views: list[View], transform: Transform, whole_scene: bool) -> Scen
         target = Target(everywhere, ~everywhere)
         if not whole_scene:
             target = find_target(maps, deviation, view.stride, all_parts=bool(others))
+        if (rim := abruptly_clipped(view.pilot()) & target.support).any():
+            raise NoTarget("clipped_target", tuple(np.argwhere(rim)[0]))
         doubts = assess(maps, plain, deviation, target, live, view.stride)
         # A quartic baseline that matters much may as well be the foot of a wide target.
         if doubts.static > MOST_STATIC or (
