@@ -162,6 +162,14 @@ def test_measured_speckle(measured):
     assert 2 < min(ground_glass.grain_size) < 5
 
 
+@pytest.mark.parametrize(("order", "grain", "offset"), [(9, 7, 100), (4, 8, 0)])
+def test_a_narrow_beam_does_not_pass_for_coarse_speckle_of_low_contrast(order, grain, offset):
+    light = 1000 * speckle(30, grain=(grain, grain), order=order) * np.exp(-(X**2 + Y**2) / 0.8)
+    found = measure_speckle(np.random.default_rng(1).poisson(light) + offset)
+    assert found.contrast == pytest.approx(order**-0.5, rel=0.05)
+    assert found.grain_size == pytest.approx((grain, grain), rel=0.05)
+
+
 @pytest.mark.parametrize("stuck", [0, 65535])
 def test_hot_and_dead_pixels_change_nothing(stuck):
     frames = 1000 * speckle(10, grain=(4, 4)) + 500

@@ -17,7 +17,7 @@ class Defects:
     def __init__(self, sample: torch.Tensor) -> None:
         # Continued with its slope, so that the frame's edge does not stand out.
         mean = np.pad(sample.mean(0).cpu().numpy(), 1, "reflect", reflect_type="odd")
-        curvature = mean - ndimage.convolve(mean, _CROSS)
+        curvature = np.pad((mean - ndimage.convolve(mean, _CROSS))[1:-1, 1:-1], 1, "reflect")
         # Beside a defect the image curves the other way. Beside a bright grain's peak it does not.
         isolated = curvature * ndimage.convolve(curvature, _CROSS) < -0.05 * curvature**2
         roughness = np.abs(curvature)

@@ -43,10 +43,12 @@ def find_offset(
         order = 1 / max(light.var() * (1 - noise_share), 1e-12)
         noise = dark_noise * np.sqrt(np.mean((envelope - offset) ** -2.0))
         end = np.quantile(light, DARK_END) / light.mean() - noise * normal
-        return order, float(weights @ special.gammainc(order, order * end.clip(0)) - DARK_END)
+        # An offset that leaves next to no light in the dimmest part would fit by its wild contrast.
+        law = max(order, 0.8)
+        return order, float(weights @ special.gammainc(law, law * end.clip(0)) - DARK_END)
 
     dimmest = float(np.quantile(envelope, 0.05))
-    high = min(darkest + 4 * dark_noise, envelope.min() - 1e-3 * abs(dimmest - darkest))
+    high = min(darkest + 4 * dark_noise, envelope.min() - 0.1 * abs(dimmest - darkest))
     low = 0.0 if darkest > 0 else 2 * darkest - dimmest
     # Too low an offset leaves some envelope in, and can seem to fit: take the highest that fits.
     offset, above = low, high
@@ -62,7 +64,22 @@ def find_offset(
     order = order_and_excess(offset)[0]
     skewness = stats.skew((counts - offset) / (envelope - offset)) / (1 - noise_share) ** 1.5
     doubt = offset_doubt(order, gamma_like=skewness < 1.03 * 2 / order**0.5) * dimmest
-    return 0.0 if 0 < offset < doubt else float(offset)
+    if 0 < offset < doubt and not _evens_contrast(counts, envelope, offset):
+        return 0.0
+    return float(offset)
+
+
+def _evens_contrast(counts: np.ndarray, envelope: np.ndarray, offset: float) -> bool:
+    """Whether the dim and the bright parts agree better in contrast with `offset` than without."""
+    low, high = np.quantile(envelope, [0.3, 0.7])
+    if high < 1.3 * low:
+        return False
+
+    def mismatch(level: float) -> float:
+        light = (counts - level) / (envelope - level)
+        return abs(np.log(light[envelope <= low].std() / light[envelope >= high].std()))
+
+    return mismatch(offset) < mismatch(0)
 
 
 def histogram(light: np.ndarray, order: float) -> tuple[dict[str, np.ndarray], float]:

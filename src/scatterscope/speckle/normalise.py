@@ -14,6 +14,8 @@ from scatterscope.speckle.law import DARK_END, find_offset
 
 #: At most this many pixels enter a quantile or a histogram.
 POINTS = 2**18
+#: A smoother for this many patterns is about two grains wide.
+_NARROW = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +50,9 @@ def _thinned(values: torch.Tensor) -> np.ndarray:
     return values.flatten()[:: values.numel() // POINTS | 1].double().cpu().numpy()
 
 
-def _smoother(frames: torch.Tensor, grain: Pair, floor: float) -> Smoother:
+def _smoother(frames: torch.Tensor, grain: Pair, floor: float, averaging: float = 1) -> Smoother:
     peaks = local_mean(frames - floor, scaled(grain, ENVELOPE_GRAINS / 2)).amax((1, 2))
-    return Smoother(grain, floor, float(peaks.quantile(0.75)))
+    return Smoother(grain, floor, float(peaks.quantile(0.75)), averaging)
 
 
 def _dark_noise(frames: torch.Tensor) -> float:
@@ -70,21 +72,23 @@ def fit_normaliser(name: str, sample: torch.Tensor, offset: float | None) -> Nor
             f"{name}: the frames are uniform, so they hold no speckle. Check the file."
         )
     few = sample[:: max(1, sample.numel() // 2**20)]
-    # The smoothing must be much wider than the grain, which it helps to find. Rising from below
-    # stops at the speckle, where falling from above could stop at the envelope.
+    # The smoothing must be wider than the grain, which it helps to find. Rising from below stops at
+    # the speckle, where falling from above could stop at the envelope. It is kept narrow for now,
+    # as what a wide one leaves of the envelope can outweigh speckle of low contrast.
     grain = (1.0, 1.0)
-    for _ in range(8):
-        normaliser = Normaliser(_smoother(few, grain, floor), floor)
-        spatial = normaliser.spatial(few)
+    for _ in range(12):
+        # Under about six pixels, it would leave little but the camera's noise.
+        close = Normaliser(_smoother(few, grain, floor, min(_NARROW, min(grain) ** 3)), floor)
+        spatial = close.spatial(few)
         previous, grain = grain, _usable(spatial.grain, grain)
-        if max(np.divide(grain, previous)) < 1.2:
+        if max(np.divide(grain, previous)) < 1.15:
             break
     normaliser = Normaliser(_smoother(few, grain, floor), floor)
 
     if len(sample) > 1:
         mean = sample.mean(0, keepdim=True)
         own = normaliser.spatial(few)
-        averaging = own.variance / max(normaliser.spatial(mean).variance, 1e-12)
+        averaging = spatial.variance / max(close.spatial(mean).variance, 1e-12)
         smoother = dataclasses.replace(normaliser.smoother, averaging=max(1, averaging))
         shared = smoother(mean)
         steady = dataclasses.replace(normaliser, shared=shared)
