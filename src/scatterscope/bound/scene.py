@@ -42,8 +42,8 @@ NO_BOUND = {
     ),
     "clipped_target": (
         "The target's image is cut off at the camera's highest or lowest value, as at {}. A shift "
-        "cannot be computed across that edge, so there is no bound. Lower the exposure, or raise the "
-        "black level. Or measure the slope, with --minus, --plus and --step, or with --labels."
+        "cannot be computed across that edge, so there is no bound. Lower the exposure, or raise "
+        "the black level. Or measure the slope, with --minus, --plus and --step, or with --labels."
     ),
     "target_at_edge": (
         "The only structure lies at the frame's edge, at {}, where a target cannot be told from "
