@@ -2,13 +2,14 @@
 
 python benchmarks/bound_accuracy.py exact [--frames N] [--only NAME ...]
 python benchmarks/bound_accuracy.py coverage [--correlation 0.8] [--repeats 100]
-python benchmarks/bound_accuracy.py null | hard | vectors | peer
+python benchmarks/bound_accuracy.py null | hard | vectors | peer | bench
 """
 
 import argparse
 
 import numpy as np
 from common import print_table
+from locate_data import record
 from scipy import ndimage
 
 import scatterscope
@@ -181,8 +182,31 @@ def peer(options):
     print_table([spread(name, values) for name, values in ratios.items()])
 
 
+def bench(options):
+    """The bench has no exact J, so a target that really steps along x checks the one at rest."""
+    count, scale = options.frames or 40_000, {"pixel_size": 26, "magnification": 2.9}
+    for thickness, step in ((1.7, 0.1), (2.5, 0.12), (3.3, 0.16), (4.2, 0.25), (5, 0.3)):
+        centre, minus, plus, background = (
+            record(thickness, np.tile([x, 0], (count, 1)), SEED + index)
+            for index, x in enumerate((0, -step, step, np.nan))
+        )
+        results = {
+            "at rest": scatterscope.estimate_bound(centre, background=background, **scale),
+            "stepped": scatterscope.estimate_bound(
+                centre, minus=minus, plus=plus, step=step, **scale
+            ),
+        }
+        print_table(
+            [
+                {"b": thickness, "input": name, "crb": result.crb[0]}
+                | dict(zip(("low", "high"), result.crb_interval[0], strict=True))
+                for name, result in results.items()
+            ]
+        )
+
+
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (exact, coverage, null, hard, vectors, peer)}
+    tables = {t.__name__: t for t in (exact, coverage, null, hard, vectors, peer, bench)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=tables)
     parser.add_argument("--frames", type=int)

@@ -28,16 +28,12 @@ def make(folder):
 
 
 def fast_ica_seconds(frames):
-    """A fit of 200 iterations on 50,000 × 1,024, extrapolated from fits of 1 and of 5."""
+    """A whole fit of 200 iterations on 50,000 × 1,024."""
     from sklearn.decomposition import FastICA
 
     data = frames[:50_000].reshape(50_000, -1).astype(np.float64)
     with warnings.catch_warnings(action="ignore"):
-        one, five = (
-            timed(lambda n=n: FastICA(max_iter=n, tol=0, random_state=0).fit(data))[1]
-            for n in (1, 5)
-        )
-    return one + 199 * (five - one) / 4
+        return timed(lambda: FastICA(max_iter=200, tol=0, random_state=0).fit(data))[1]
 
 
 def bound(folder, name, *options):
