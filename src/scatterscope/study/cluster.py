@@ -42,6 +42,7 @@ def local_cluster(workers: int) -> Iterator[distributed.LocalCluster]:
                 scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0", "dashboard": False},
                 worker_dashboard_address=f"{LOOPBACK}:0",
                 memory_limit=0,
+                preload=["scatterscope.study.preload"],
                 silence_logs=logging.CRITICAL,
             ) as cluster,
         ):
