@@ -142,10 +142,16 @@ def test_reconstruction_and_speckle_on_the_users_manifest(study, tmp_path):
         "medium"
     )
     assert scores["pcc"]["seen"] > scores["mean_object_pcc"]["seen"] > scores["pcc"]["unseen"]
+    assert "outside_training" in scores["findings"]["unseen"]
+    assert "outside_training" not in scores["findings"]["seen"]
     law = study(
         {"task": "speckle", "data": data, "test": {"by": ["diffuser"], "offset": 100}}
     ).table
     assert law["contrast"].tolist() == pytest.approx([1, 1], rel=0.3)
+    manifest = pd.read_csv(data["manifest"])
+    manifest.assign(medium=manifest["diffuser"]).to_csv(data["manifest"], index=False)
+    with pytest.raises(InputError, match="medium is also a column of the results"):
+        study({"task": "reconstruct", "data": data, "test.by": ["medium"]})
 
 
 def test_a_killed_worker_loses_nothing(cluster, study, finished, tmp_path):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,6 +20,7 @@ from scatterscope.frames.writers import write_stack
 from scatterscope.reconstruct.evaluation import evaluate
 from scatterscope.reconstruct.model import Reconstructor
 from scatterscope.reconstruct.pairs import Pairs, read_pairs
+from scatterscope.reconstruct.prediction import outside_finding
 from scatterscope.reconstruct.settings import Settings
 from scatterscope.reconstruct.training import train
 from scatterscope.reconstruct.unet import DESIGNS
@@ -35,8 +37,13 @@ from scatterscope.study.store import Row, Task, checkpoint_stem, rows_in
 
 MODEL = "model.safetensors"
 CONDITIONS = ["diffuser", "displacement", "defocus"]
-#: Speckle statistics are taken from at most this many frames of each condition.
+#: Speckle statistics are taken from at most this many pixels of each condition.
 SPECKLE_PIXELS = 2**24
+
+SCORES = ("pcc", "pcc_spread", "jaccard", "mean_object_pcc", "frames")
+#: The other columns that each scored frame gets.
+SCORED = ("medium", "objects", "row", "group", "confidence", "outside", "ssim")
+LAW = ("gamma_order", "contrast", "gamma_misfit", "grain_x", "grain_y", "frames")
 
 
 class _Bench(Section):
@@ -136,12 +143,22 @@ def _training(values: Table, key: str, source: Source, seed: int, inputs: Inputs
     )
 
 
+def _check_groups(by: list[str], conditions: Sequence[str], taken: Sequence[str]) -> None:
+    for name in by:
+        require_choice("test.by", name, conditions)
+        if by.count(name) > 1:
+            raise InputError(f"test.by: lists {name} twice.")
+        if name in (*taken, "repeat", "findings"):
+            raise InputError(
+                f"test.by: {name} is also a column of the results. Rename it in the manifest."
+            )
+
+
 def reconstruct_job(run: Run, repeat: int, inputs: Inputs) -> Job:
     source, test = _source(run, inputs), read(Test, run.test, "test")
     trained = _training(run.model, "model", source, run.seed + repeat, inputs)
     settings = trained.settings["settings"]
-    for name in test.by:
-        require_choice("test.by", name, [*source.conditions, "step"])
+    _check_groups(test.by, [*source.conditions, "step"], (*SCORES, *SCORED))
     if "step" in test.by and len(test.by) > 1:
         raise InputError("test.by: step gives the training curve, and goes with no other name.")
     if test.blocked != "none" and not (
@@ -166,20 +183,17 @@ def reconstruct_job(run: Run, repeat: int, inputs: Inputs) -> Job:
         return Job([trained], ("validation_loss", "training_loss"), ("step",), trial)
     arguments = {"own": source.own, "blocked": test.blocked, "device": inputs.device}
     scored = Task(reconstructions, arguments, source.needs | {"model": trained})
-    metrics = ("pcc", "pcc_spread", "jaccard", "mean_object_pcc", "frames")
     groups = ("medium", "objects", *test.by)
-    return Job([Task(scores, {"by": groups}, {"scored": scored}), scored], metrics, groups, trial)
+    return Job([Task(scores, {"by": groups}, {"scored": scored}), scored], SCORES, groups, trial)
 
 
 def speckle_job(run: Run, repeat: int, inputs: Inputs) -> Job:
     if run.model:
         raise InputError("model is set, but the task speckle has none. Remove it.")
     source, test = _source(run, inputs), read(SpeckleTest, run.test, "test")
-    for name in test.by:
-        require_choice("test.by", name, source.conditions)
+    _check_groups(test.by, source.conditions, LAW)
     settings = {"own": source.own, "by": test.by, "offset": test.offset, "device": inputs.device}
-    metrics = ("gamma_order", "contrast", "gamma_misfit", "grain_x", "grain_y", "frames")
-    return Job([Task(speckle, settings, source.needs)], metrics, tuple(test.by))
+    return Job([Task(speckle, settings, source.needs)], LAW, tuple(test.by))
 
 
 def diffuser_frames(folder: Path, bench: Table, contents: str, seed: int, device: str) -> list[Row]:
@@ -255,7 +269,9 @@ def reconstructions(
         medium=groups.startswith(f"unseen {trained.experience.holdout},").map(words),
         objects=groups.endswith("unseen object").map(words),
     ).to_csv(folder / "scores.csv", index=False)
-    return [{"findings": [*rows_in(model)[0]["findings"], *found.findings]}]
+    # `scores` marks only the rows whose frames lie outside the training.
+    general = [finding for finding in found.findings if finding.code != "outside_training"]
+    return [{"findings": [*rows_in(model)[0]["findings"], *general]}]
 
 
 def scores(folder: Path, by: list[str], scored: Path) -> list[Row]:
@@ -266,6 +282,7 @@ def scores(folder: Path, by: list[str], scored: Path) -> list[Row]:
         jaccard=("jaccard", "mean"),
         mean_object_pcc=("baseline_pcc", "mean"),
         frames=("pcc", "size"),
+        findings=("outside", lambda flags: list(outside_finding(flags.to_numpy()))),
     )
     return summary.reset_index().to_dict("records")  # type: ignore[return-value]
 
