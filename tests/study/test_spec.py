@@ -1,10 +1,11 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scatterscope import InputError
+from scatterscope import InputError, run_study
 from scatterscope.study.runner import check
 from scatterscope.study.spec import read_spec
 
@@ -112,6 +113,14 @@ def test_a_mistake_is_named_before_any_work(cli, tmp_path, text, message):
     assert message in outcome.err
     assert f"{spec}: " in outcome.err
     assert list(tmp_path.iterdir()) == [spec]
+
+
+def test_runs_in_pixels_and_in_micrometres_do_not_share_a_table(tmp_path):
+    np.save(tmp_path / "a.npy", np.random.default_rng(0).random((100, 16, 16)))
+    cameras = [{"name": "old"}, {"name": "new", "data": {"pixel_size": 6.5}}]
+    spec = {"task": "bound", "data.frames": str(tmp_path / "a.npy"), "sweep": {"camera": cameras}}
+    with pytest.raises(InputError, match="would mix pixels and micrometres"):
+        run_study(spec)
 
 
 def test_a_spec_needs_its_task():

@@ -58,7 +58,8 @@ def test_a_study_writes_its_results_with_the_timings_apart(finished):
     assert table["rms"].nunique() == 4
     assert not any("second" in name for name in table)
     assert len(pd.read_csv(out / "timings.csv")) == result.tasks
-    assert "data:image/png" in (out / "report.html").read_text("utf-8")
+    page = (out / "report.html").read_text("utf-8")
+    assert "data:image/png" in page and "µm at the target" in page
 
 
 def test_the_local_cluster_listens_on_loopback_only(cluster):

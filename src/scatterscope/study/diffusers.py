@@ -193,7 +193,7 @@ def speckle_job(run: Run, repeat: int, inputs: Inputs) -> Job:
     source, test = _source(run, inputs), read(SpeckleTest, run.test, "test")
     _check_groups(test.by, source.conditions, LAW)
     settings = {"own": source.own, "by": test.by, "offset": test.offset, "device": inputs.device}
-    return Job([Task(speckle, settings, source.needs)], LAW, tuple(test.by))
+    return Job([Task(speckle, settings, source.needs)], LAW, tuple(test.by), unit="px")
 
 
 def diffuser_frames(folder: Path, bench: Table, contents: str, seed: int, device: str) -> list[Row]:

@@ -19,13 +19,14 @@ class Job:
     """The rows of the first of `tasks`, each joined with the one row of every other.
 
     `metrics` and `groups` name the rows' columns, the main metric first. `trial(share)` scores
-    the model after that share of its training, for a search.
+    the model after that share of its training, for a search. `unit` is that of any lengths.
     """
 
     tasks: list[Task]
     metrics: tuple[str, ...]
     groups: tuple[str, ...] = ()
     trial: Callable[[float], Task] | None = None
+    unit: str | None = None
 
 
 class _Options(Section):

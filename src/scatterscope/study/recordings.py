@@ -61,6 +61,10 @@ class Source:
     moving: Table | None
     pixels: int = 1
 
+    @property
+    def unit(self) -> str:
+        return Scale(**self.static["scale"]).unit
+
 
 def _bench(settings: Table) -> TargetBench:
     return with_settings(TargetBench(), settings | {"target": target_image(settings["target"])})

@@ -12,7 +12,8 @@ from scatterscope.core.results import DETAIL, Result
 class Study(Result):
     """`table` is results.csv, which repeats exactly, and `timings` is timings.csv, which does not.
 
-    `identity` is a hash of the spec, the input's contents and the code.
+    `identity` is a hash of the spec, the input's contents and the code. `unit` is that of the
+    lengths, for the tasks that have any.
     """
 
     kind = "study"
@@ -22,6 +23,7 @@ class Study(Result):
     description: str
     task: str
     simulated: bool
+    unit: str | None
     runs: int
     tasks: int
     identity: str
@@ -30,9 +32,11 @@ class Study(Result):
     figures: tuple[Any, ...] = field(metadata=DETAIL)
 
     def summary(self) -> list[tuple[str, str]]:
+        lengths = {"um": "µm at the target", "px": "unbinned camera pixels"}
         return [
             ("Title", self.name),
             ("Task", f"{self.task}, on {'simulated' if self.simulated else 'your'} frames"),
+            *([("Lengths", lengths[self.unit])] if self.unit else []),
             (
                 "Size",
                 f"{self.runs:,} runs, {self.tasks:,} tasks, {len(self.table):,} rows of results",

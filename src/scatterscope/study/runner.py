@@ -75,6 +75,11 @@ def check(spec: Spec, device: str) -> Checked:
             assert job.trial is not None
             job.trial(1)
         groups, metrics = [*spec.search.space], ["score", *COLUMNS]
+    if len({job.unit for job in jobs}) > 1:
+        raise InputError(
+            "data.pixel_size: only some runs have one, so the results would mix pixels and "
+            "micrometres. Give it for all of them, or for none."
+        )
     if clash := set(spec.axes) & {*groups, *metrics, "repeat", "findings"}:
         raise InputError(f"sweep: {min(clash)} is also a column of the results. Name it otherwise.")
     for figure in spec.figures:
@@ -155,6 +160,7 @@ def execute(checked: Checked, pool: Pool) -> Study:
         description=spec.top.description,
         task=spec.top.task,
         simulated=all(case.run.data is None for case in spec.cases),
+        unit=checked.jobs[0].unit,
         runs=len(spec.cases),
         tasks=len(used),
         identity=checked.identity,

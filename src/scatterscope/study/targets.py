@@ -61,7 +61,8 @@ def bound_job(run: Run, repeat: int, inputs: Inputs) -> Job:
     for name in ("model", "test"):
         if getattr(run, name):
             raise InputError(f"{name} is set, but the task bound has none. Remove it.")
-    return Job([_bound_task(source_of(run, inputs), run.seed, inputs)], BOUND)
+    source = source_of(run, inputs)
+    return Job([_bound_task(source, run.seed, inputs)], BOUND, unit=source.unit)
 
 
 def locate_job(run: Run, repeat: int, inputs: Inputs) -> Job:
@@ -115,9 +116,8 @@ def locate_job(run: Run, repeat: int, inputs: Inputs) -> Job:
         )
 
     if test.by == "epoch" or tested.moving is None:
-        return Job(
-            [trained], ("validation_rms", "validation_loss", "training_loss"), ("epoch",), trial
-        )
+        curve = ("validation_rms", "validation_loss", "training_loss")
+        return Job([trained], curve, ("epoch",), trial, source.unit)
     needs = {
         "found": Task(
             positions,
@@ -129,7 +129,8 @@ def locate_job(run: Run, repeat: int, inputs: Inputs) -> Job:
         needs["limit"] = _bound_task(tested, run.seed, inputs)
     scored = Task(accuracy, {"share": test.share, "by": test.by}, needs)
     metrics = ACCURACY + (AGAINST_BOUND + BOUND) * test.bound
-    return Job([scored, needs["found"]], metrics, ("x", "y") * (test.by == "position"), trial)
+    groups = ("x", "y") * (test.by == "position")
+    return Job([scored, needs["found"]], metrics, groups, trial, source.unit)
 
 
 def bound(
