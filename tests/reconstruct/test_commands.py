@@ -91,6 +91,16 @@ def test_frames_unlike_the_training_are_flagged(spectrum, bench):
         ss.reconstruct_objects(spectrum[1], good[:64])
 
 
+def test_a_run_of_unusual_frames_is_reported_and_a_new_diffuser_is_not(spectrum, optics):
+    blobs, far_field = optics
+    same, zoomed = (
+        ss.reconstruct_objects(spectrum[1], far_field(blobs(40, 7), [8] * 40, scale=scale))
+        for scale in (4, 5)
+    )
+    assert not same.findings
+    assert "unusual_frames" in codes(zoomed) and zoomed.table["outside"].mean() < 0.5
+
+
 def test_a_refresh_learns_a_moved_diffuser(spectrum, optics):
     blobs, far_field = optics
     objects, table = blobs(40, 5), pd.DataFrame({"split": ["train"] * 25 + ["test"] * 15})

@@ -27,7 +27,8 @@ class Familiarity(nn.Module):
     """Nearest neighbours among remembered small frames, against limits set on held-out ones.
 
     `limits` holds the pattern correlation above which a medium counts as seen, the one below
-    which a model that needs a seen medium is lost, and the largest usual strangeness.
+    which a model that needs a seen medium is lost, the largest usual strangeness, and the
+    strangeness that few frames exceed.
     """
 
     patterns: torch.Tensor
@@ -56,12 +57,13 @@ class Familiarity(nn.Module):
         likeness = self._likeness(small[seen]) if seen.any() else small.new_ones(1)
         lost = -1.0 if any_medium else 0.6 * likeness.quantile(0.02)
         usual = max(1.5 * strangeness.quantile(0.98), 2.5 * strangeness.median())
-        self.limits = small.new_tensor([likeness.quantile(0.05), lost, usual])
+        rare = max(strangeness.quantile(0.95), 1.3 * strangeness.median())
+        self.limits = small.new_tensor([likeness.quantile(0.05), lost, usual, rare])
 
     def _likeness(self, small: torch.Tensor) -> torch.Tensor:
         return (_pattern(small) @ self.patterns.T).amax(1)
 
     def forward(self, small: torch.Tensor, strangeness: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """For each frame: whether its medium was seen, and whether it is outside the training."""
-        likeness, (seen, lost, usual) = self._likeness(small), self.limits
-        return likeness >= seen, (likeness < lost) | (strangeness > usual)
+        """For each frame: whether its medium was seen, and whether it is outside or unusual."""
+        likeness, (seen, lost, usual, rare) = self._likeness(small), self.limits
+        return likeness >= seen, (likeness < lost) | (strangeness > usual), strangeness > rare

@@ -33,11 +33,15 @@ OUTSIDE = (
 
 
 class Prediction(NamedTuple):
-    """Pixels from 0 to 1, and each frame's expected PCC: NaN if it is `outside` the training."""
+    """Pixels from 0 to 1, and each frame's expected PCC: NaN if it is `outside` the training.
+
+    About one ordinary frame in twenty is `unusual`, so that flag tells only over many frames.
+    """
 
     objects: np.ndarray
     confidence: np.ndarray
     outside: np.ndarray
+    unusual: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -98,8 +102,8 @@ class Reconstructor(nn.Module):
             return self.lead.misfit(features)
         return self.familiarity.strangeness(features["small"])
 
-    def recognise(self, features: Features) -> tuple[torch.Tensor, torch.Tensor]:
-        """For each frame: whether its medium was seen, and whether it is outside the training."""
+    def recognise(self, features: Features) -> tuple[torch.Tensor, ...]:
+        """For each frame: whether its medium was seen, and whether it is outside or unusual."""
         return self.familiarity(features["small"], self.strangeness(features))
 
     @torch.no_grad()
@@ -113,8 +117,8 @@ class Reconstructor(nn.Module):
 
     @torch.no_grad()
     def infer(self, features: Features, blocked: str | None = None) -> tuple[torch.Tensor, ...]:
-        """Pixels on the canvas, confidence and the outside flag, as tensors."""
-        seen, outside = self.recognise(features)
+        """Pixels on the canvas, confidence and the two flags, as tensors."""
+        seen, outside, unusual = self.recognise(features)
         pixels = self.mean_object.new_empty(len(seen), *self.canvas)
         confidence = pixels.new_empty(len(seen))
         for blend, rows in ((self.seen, seen), (self.unseen, ~seen)):
@@ -126,7 +130,7 @@ class Reconstructor(nn.Module):
                 else:
                     outputs = self.outputs(chosen, blend.members, blocked)
                 pixels[rows], confidence[rows] = blend(outputs)
-        return pixels, confidence.masked_fill(outside, torch.nan), outside
+        return pixels, confidence.masked_fill(outside, torch.nan), outside, unusual
 
     def reconstruct(self, prepared: torch.Tensor, blocked: str | None = None) -> Prediction:
         """From a (frame, row, column) stack that is already prepared, with one path `blocked`."""
@@ -134,15 +138,16 @@ class Reconstructor(nn.Module):
             require_choice("The blocked path", blocked, self.paths)
         parts = []
         for frames in prepared.split(BATCH):
-            pixels, *rest = self.infer(self.features(frames), blocked)
+            pixels, confidence, outside, unusual = self.infer(self.features(frames), blocked)
             # A uniform frame has no speckle to measure, so nothing else would notice it.
             blank = (frames.amax((1, 2)) == frames.amin((1, 2))).to(self.device)
-            confidence, outside = rest[0].masked_fill(blank, torch.nan), rest[1] | blank
-            parts.append((resize(pixels, self.experience.object_shape), confidence, outside))
+            pixels = resize(pixels, self.experience.object_shape)
+            confidence = confidence.masked_fill(blank, torch.nan)
+            parts.append((pixels, confidence, outside | blank, unusual | blank))
         return Prediction(*(torch.cat(part).cpu().numpy() for part in zip(*parts, strict=True)))
 
     def assess(self, frames: np.ndarray | torch.Tensor, refine: bool = True) -> Prediction:
-        """Like `predict`, with the confidence and the outside flag."""
+        """Like `predict`, with the confidence and the flags."""
         raw = (
             frames.detach().cpu().numpy()
             if isinstance(frames, torch.Tensor)

@@ -16,6 +16,9 @@ from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.writers import write_stack
 from scatterscope.reconstruct.model import BATCH, OUTSIDE, Reconstructor
 
+#: Among at least so many frames, this share of unusual ones is no chance.
+FEWEST_TO_JUDGE, MOST_UNUSUAL = 20, 0.25
+
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Reconstruction(Result):
@@ -46,6 +49,18 @@ def outside_finding(outside: np.ndarray) -> tuple[Finding, ...]:
     return (Finding("outside_training", message),) * bool(outside.any())
 
 
+def _unusual_finding(unusual: np.ndarray) -> tuple[Finding, ...]:
+    """A change of the optics can spoil every frame, and yet put none clearly outside."""
+    if len(unusual) < FEWEST_TO_JUDGE or unusual.mean() <= MOST_UNUSUAL:
+        return ()
+    message = (
+        f"{unusual.mean():.0%} of these frames are unusual for the model, against about 5% in "
+        "training. Unless they all show one odd object, the optics have changed by more than it "
+        "has learnt, and its confidence is too high. Refresh it with `reconstruct train --from`."
+    )
+    return (Finding("unusual_frames", message),)
+
+
 def predict(
     model: Reconstructor,
     frames: PreparedFrames,
@@ -56,7 +71,8 @@ def predict(
     refine: bool,
 ) -> Reconstruction:
     """Reconstruct `frames`, into `out` or into memory."""
-    confidence, outside = np.empty(len(frames), np.float32), np.empty(len(frames), bool)
+    confidence = np.empty(len(frames), np.float32)
+    outside, unusual = np.empty((2, len(frames)), bool)
     shape, dtype = model.experience.object_shape, np.uint8 if threshold else np.float32
     size = min(8 * BATCH, frames.chunk_frames(), max(1, 2**24 // (shape[0] * shape[1])))
     blocked = "refinement" if not refine and "refinement" in model.paths else None
@@ -66,7 +82,8 @@ def predict(
         for start in track(starts, "Reconstructing", len(starts)):
             rows = slice(start, start + size)
             prepared = torch.from_numpy(frames.read(rows.start, rows.stop))
-            objects, confidence[rows], outside[rows] = model.reconstruct(prepared, blocked)
+            prediction = model.reconstruct(prepared, blocked)
+            objects, confidence[rows], outside[rows], unusual[rows] = prediction
             yield (objects > 0.5).astype(dtype) if threshold else objects
 
     objects = None
@@ -82,9 +99,20 @@ def predict(
         pixels="0 or 1" if threshold else soft,
         confidence=confidence,
         outside_frames=frames.index[outside],
-        table=pd.DataFrame({"frame": frames.index, "confidence": confidence, "outside": outside}),
+        table=pd.DataFrame(
+            {
+                "frame": frames.index,
+                "confidence": confidence,
+                "outside": outside,
+                "unusual": unusual,
+            }
+        ),
         objects=objects,
-        findings=(*frames.findings, *outside_finding(outside)),
+        findings=(
+            *frames.findings,
+            *outside_finding(outside),
+            *_unusual_finding(unusual[~outside]),
+        ),
         preparation=frames.describe(),
         settings={"arch": model.experience.arch, "threshold": threshold, "refine": refine},
     )

@@ -42,7 +42,7 @@ SPECKLE_PIXELS = 2**24
 
 SCORES = ("pcc", "pcc_spread", "jaccard", "mean_object_pcc", "frames")
 #: The other columns that each scored frame gets.
-SCORED = ("medium", "objects", "row", "group", "confidence", "outside", "ssim")
+SCORED = ("medium", "objects", "row", "group", "confidence", "outside", "unusual", "ssim")
 LAW = ("gamma_order", "contrast", "gamma_misfit", "grain_x", "grain_y", "frames")
 
 
