@@ -3,7 +3,7 @@
 import numpy as np
 
 from scatterscope.core.units import Scale
-from scatterscope.frames.prepared import load_frames
+from scatterscope.frames.loading import load_frames
 from scatterscope.simulate.acquisition import GRID_STEP, grid_positions
 from scatterscope.simulate.target import TargetBench
 

@@ -12,7 +12,7 @@ from common import print_table
 from locate_data import bench
 
 import scatterscope
-from scatterscope.frames.prepared import bin_frames
+from scatterscope.frames.binning import bin_frames
 
 trackpy.quiet()
 

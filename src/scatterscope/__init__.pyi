@@ -19,5 +19,5 @@ from .core.errors import InputError as InputError
 from .core.findings import Finding as Finding
 from .core.progress import show_progress as show_progress
 from .core.version import __version__ as __version__
-from .frames.prepared import load_frames as load_frames
+from .frames.loading import load_frames as load_frames
 from .locate.dataset import ShiftedFrames as ShiftedFrames

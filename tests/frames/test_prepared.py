@@ -8,7 +8,8 @@ from scipy.signal import savgol_filter
 
 from scatterscope import InputError, load_frames
 from scatterscope.frames.background import SavitzkyGolay
-from scatterscope.frames.prepared import Preparation, bin_frames
+from scatterscope.frames.binning import bin_frames
+from scatterscope.frames.preparation import Preparation
 
 
 def noise(*shape, seed=0):

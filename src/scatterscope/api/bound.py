@@ -16,7 +16,9 @@ from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import InputError, require_choice, require_range
 from scatterscope.core.output import PathLike, atomic_folder, check_output
 from scatterscope.core.units import Scale
-from scatterscope.frames.prepared import FrameOptions, PreparedFrames, input_paths, load_frames
+from scatterscope.frames.loading import input_paths, load_frames
+from scatterscope.frames.options import FrameOptions
+from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.stack import Source
 
 

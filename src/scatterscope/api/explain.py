@@ -5,7 +5,7 @@ from typing import Unpack
 from scatterscope.api.reconstruct import Model, as_reconstructor, sources
 from scatterscope.core.output import PathLike, atomic_folder, check_output
 from scatterscope.explain.explanation import Explanation, explain
-from scatterscope.frames.prepared import FrameOptions
+from scatterscope.frames.options import FrameOptions
 from scatterscope.frames.stack import Source
 from scatterscope.frames.tables import Table
 from scatterscope.reconstruct.pairs import read_pairs

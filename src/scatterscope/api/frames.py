@@ -10,7 +10,9 @@ import numpy as np
 from scatterscope.core.output import PathLike
 from scatterscope.core.progress import track
 from scatterscope.core.results import Result
-from scatterscope.frames.prepared import FrameOptions, PreparedFrames, input_paths, load_frames
+from scatterscope.frames.loading import input_paths, load_frames
+from scatterscope.frames.options import FrameOptions
+from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.stack import Source
 from scatterscope.frames.writers import check_stack_output, write_stack
 

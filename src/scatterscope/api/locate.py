@@ -14,7 +14,8 @@ from scatterscope.core.errors import InputError, require_choice, require_range
 from scatterscope.core.output import PathLike, atomic_file, atomic_folder, check_output
 from scatterscope.core.results import Result, read_result
 from scatterscope.core.units import Scale
-from scatterscope.frames.prepared import FrameOptions, load_frames
+from scatterscope.frames.loading import load_frames
+from scatterscope.frames.options import FrameOptions
 from scatterscope.frames.stack import Source
 from scatterscope.frames.tables import frame_numbers, numbers, read_labels, read_table
 from scatterscope.locate.evaluation import Evaluation, evaluate

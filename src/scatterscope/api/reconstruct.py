@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from scatterscope.core.csv import write_csv
 from scatterscope.core.output import PathLike, atomic_file, atomic_folder, check_output
-from scatterscope.frames.prepared import FrameOptions, input_paths, load_frames
+from scatterscope.frames.loading import input_paths, load_frames
+from scatterscope.frames.options import FrameOptions
 from scatterscope.frames.stack import Source
 from scatterscope.frames.tables import Table
 from scatterscope.frames.writers import check_stack_output

@@ -18,7 +18,7 @@ from scatterscope.core.errors import InputError, require_choice, require_range
 from scatterscope.core.output import PathLike, atomic_file, atomic_folder, check_output
 from scatterscope.core.progress import track
 from scatterscope.core.results import plain
-from scatterscope.frames.prepared import input_paths
+from scatterscope.frames.loading import input_paths
 from scatterscope.frames.stack import MAX_FRAMES, Source
 from scatterscope.frames.tables import numbers, read_table
 from scatterscope.frames.writers import WRITERS, write_stack

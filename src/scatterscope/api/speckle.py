@@ -6,7 +6,8 @@ from typing import Unpack
 from scatterscope.core.devices import resolve_device
 from scatterscope.core.output import PathLike, atomic_folder, check_output
 from scatterscope.core.units import Scale
-from scatterscope.frames.prepared import FrameOptions, input_paths, load_frames
+from scatterscope.frames.loading import input_paths, load_frames
+from scatterscope.frames.options import FrameOptions
 from scatterscope.frames.stack import Source
 from scatterscope.speckle.measure import measure
 from scatterscope.speckle.result import Speckle

@@ -19,7 +19,8 @@ from scatterscope.bound.trust import MOST_STATIC, SHARPEST, Doubts, assess
 from scatterscope.bound.view import View, Window
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
-from scatterscope.frames.prepared import PreparedFrames, bin_frames
+from scatterscope.frames.binning import bin_frames
+from scatterscope.frames.prepared import PreparedFrames
 
 FEWEST_FRAMES = 100
 SMALLEST_SIDE = 10

@@ -1,41 +1,21 @@
 """Frames as the methods see them: selected, flat-fielded, less their background, and binned."""
 
 import dataclasses
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
-from scatterscope.core.errors import InputError, require_choice, require_range
+from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
-from scatterscope.frames.background import SavitzkyGolay, default_window
+from scatterscope.frames.background import SavitzkyGolay
 from scatterscope.frames.binning import bin_frames
-from scatterscope.frames.options import (
-    FrameOptions,
-    Region,
-    parse_region,
-    parse_sequence,
-    parse_slice,
-)
 from scatterscope.frames.preparation import Preparation
 from scatterscope.frames.raw_counts import RawCounts
 from scatterscope.frames.repeats import Repeats
-from scatterscope.frames.sequence import split_streams
-from scatterscope.frames.stack import CHUNK_PIXELS, FrameStack, Source, open_stack
+from scatterscope.frames.stack import CHUNK_PIXELS, FrameStack
 
-__all__ = [
-    "FrameOptions",
-    "Preparation",
-    "PreparedFrames",
-    "Region",
-    "bin_frames",
-    "input_paths",
-    "load_frames",
-]
-
-BACKGROUND = "background"
 READ_PIXELS = 2**19
 
 
@@ -192,179 +172,3 @@ class PreparedFrames:
                 self._window,
             )
         self._filters[k].subtract(frames, times)
-
-
-def _open_companion(role: str, stack: FrameStack, options: Mapping[str, Any]) -> FrameStack:
-    """Open the background or the flat, under as many of the frames' reading options as fit it."""
-    source = options[role]
-    if isinstance(source, PreparedFrames):
-        raise InputError(f"The {role} must be unprepared: give its path or an array.")
-    wanted = {key: options.get(key) for key in ("variable", "frame_axis", "channel")}
-    for misfit in (None, "variable", "frame_axis", "channel"):
-        if misfit is not None and wanted.pop(misfit) is None:
-            continue
-        try:
-            companion = open_stack(source, **wanted)
-        except InputError as error:
-            problem = error
-            continue
-        if companion.shape[1:] == stack.shape[1:]:
-            return companion
-        problem = InputError(
-            "{}: the {} is {}×{}, but the frames are {}×{}. Record both with the same camera "
-            "region.".format(companion.name, role, *companion.shape[1:], *stack.shape[1:])
-        )
-    raise problem
-
-
-def _gain(flat: FrameStack, steps: Preparation) -> tuple[np.ndarray, tuple[Finding, ...]]:
-    """The inverse of the flat field, scaled so that the field's mean over the region is 1."""
-    field = PreparedFrames(flat, np.arange(len(flat)), steps).unbinned_mean
-    dead = field <= max(0, 1e-3 * field.mean())
-    count = int(dead.sum())
-    if count > 0.01 * field.size:
-        raise InputError(
-            f"{flat.name}: the flat field is dark or negative in {count:,} of {field.size:,} "
-            "pixels. Record it under even light, or keep the lit part with --region."
-        )
-    message = (
-        f"{count:,} pixels of the flat field {flat.name} are dark, and were left uncorrected. "
-        "If they lie on the target, move it or the --region."
-    )
-    level = field[~dead].mean()
-    return level / np.where(dead, level, field), (Finding("dead_pixels", message),) * (count > 0)
-
-
-def _choose_stream(cycle: tuple[str, ...], stream: str | None, default: str | None) -> str:
-    others = sorted(set(cycle) - {BACKGROUND})
-    if stream is not None:
-        require_choice("--stream", stream.lower(), dict.fromkeys(cycle))
-        return stream.lower()
-    if default in others:
-        return str(default)
-    if len(others) > 1:
-        raise InputError(f"The sequence has the streams {', '.join(others)}. Choose with --stream.")
-    return others[0]
-
-
-def _window(background: PreparedFrames, stack: FrameStack, given: Mapping[str, Any]) -> int | None:
-    """The Savitzky–Golay window in camera frames, or None for the mean."""
-    interleaved = background.stack is stack and "sequence" in given
-    smooth = interleaved or "background_window" in given
-    method = given.get("background_method", "savgol" if smooth else "mean")
-    require_choice("--background-method", method, ("mean", "savgol"))
-    if method == "mean":
-        if "background_window" in given:
-            raise InputError("--background-window is for savgol. Drop it, or the method mean.")
-        return None
-    if not interleaved and len(background) != len(stack):
-        raise InputError(
-            f"{background.name}: a filter over time needs a background frame for each of the "
-            f"{len(stack):,} frames, but there are {len(background):,}. Use --sequence for an "
-            "interleaved recording, or --background-method mean."
-        )
-    times = background.index
-    window = given.get("background_window", default_window(times))
-    require_range("--background-window", window, 5 * np.diff(times).max(initial=1) + 1)
-    return int(window) if len(times) >= 10 else None
-
-
-def input_paths(source: Source, options: Mapping[str, Any]) -> list[str]:
-    """The paths that frames under `options` come from, for `check_output` to protect."""
-    paths = []
-    for item in (source, options.get(BACKGROUND), options.get("flat")):
-        if isinstance(item, PreparedFrames):
-            paths += [item.name, *(item.describe().get(role) for role in (BACKGROUND, "flat"))]
-        else:
-            paths += item if isinstance(item, list | tuple) else [item]
-    names = [os.fspath(path) for path in paths if isinstance(path, str | os.PathLike)]
-    # "file.h5:name" reads file.h5.
-    return names + [name.rpartition(":")[0] for name in names if ":" in name[2:]]
-
-
-def load_frames(
-    source: Source, *, default_stream: str | None = "static", **options: Unpack[FrameOptions]
-) -> PreparedFrames:
-    """Open frames for reading under a preparation. See `FrameOptions` for the options.
-
-    `source` is a file, a folder, a glob, a list of paths, an array or a tensor. Frames that are
-    already prepared pass through. `default_stream` is taken from a sequence if none is named.
-    """
-    given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
-    for key in given:
-        require_choice("A frame option", key, FrameOptions.__annotations__)
-    if isinstance(source, PreparedFrames):
-        if given:
-            raise InputError(
-                f"{source.name}: is already prepared. Give {', '.join(given)} to load_frames."
-            )
-        return source
-    reading: dict[str, Any] = {
-        key: given[key] for key in ("variable", "frame_axis", "channel") if key in given
-    }
-    stack = open_stack(source, **reading)
-    count, height, width = stack.shape
-    region = parse_region(stack.name, given.get("region"), height, width)
-    k = given.get("bin", 1)
-    require_range(f"{stack.name}: --bin", k, 1, min(region.width, region.height))
-    if k != int(k):
-        raise InputError(f"--bin must be a whole number, but is {k}.")
-    steps = Preparation((height, width), region, int(k))
-    kept = parse_slice(stack.name, given.get("slice"), count)
-    record: dict[str, Any] = {**reading, "slice": [kept.start, kept.stop, kept.step]}
-    findings: tuple[Finding, ...] = ()
-
-    if "flat" in given:
-        flat = _open_companion("flat", stack, given)
-        gain, findings = _gain(flat, steps)
-        steps = dataclasses.replace(steps, gain=gain)
-        record["flat"] = flat.name
-
-    background, stream_index = None, np.arange(count)
-    index = stream_index[kept.start : kept.stop : kept.step]
-    if "sequence" in given:
-        cycle = parse_sequence(given["sequence"])
-        stream = _choose_stream(cycle, given.get("stream"), default_stream)
-        # Frames after the slice are left unchecked, so a slice can end before a fault.
-        streams, dropped = split_streams(stack, region, cycle, kept.stop)
-        findings += dropped
-        stream_index = streams[stream]
-        index = np.intersect1d(stream_index, index, assume_unique=True)
-        if not len(index):
-            raise InputError(f"{stack.name}: no {stream} frame is left. Widen or drop --slice.")
-        record |= {"sequence": list(cycle), "stream": stream}
-        if BACKGROUND in cycle and stream != BACKGROUND:
-            if BACKGROUND in given:
-                raise InputError("The sequence has a background stream, so drop --background.")
-            times = streams[BACKGROUND]
-            times = times[(times > index[0] - len(cycle)) & (times < index[-1] + len(cycle))]
-            if not len(times):
-                raise InputError(f"{stack.name}: has no background frame. Check --sequence.")
-            background = PreparedFrames(stack, times, steps)
-    elif "stream" in given:
-        raise InputError("--stream picks from a sequence. Add --sequence, or drop it.")
-    if BACKGROUND in given:
-        companion = _open_companion(BACKGROUND, stack, given)
-        background = PreparedFrames(companion, np.arange(len(companion)), steps)
-
-    window = None
-    if background is not None:
-        window = _window(background, stack, given)
-        record |= {
-            "background": background.name,
-            "background_frames": len(background),
-            "background_method": "mean" if window is None else "savgol",
-            "background_window": window,
-        }
-    elif "background_method" in given or "background_window" in given:
-        raise InputError("There is no background to remove. Add --background or --sequence.")
-    return PreparedFrames(
-        stack,
-        index,
-        steps,
-        background=background,
-        window=window,
-        stream_index=stream_index,
-        findings=findings,
-        record=record,
-    )

@@ -7,7 +7,8 @@ import torch
 from torch.utils.data import Dataset
 
 from scatterscope.core.errors import require_range
-from scatterscope.frames.prepared import FrameOptions, load_frames
+from scatterscope.frames.loading import load_frames
+from scatterscope.frames.options import FrameOptions
 from scatterscope.frames.stack import Source
 from scatterscope.locate.examples import gather
 from scatterscope.locate.paper.shifts import default_range, normalised, shifted

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from scatterscope.core.progress import track
-from scatterscope.frames.prepared import PreparedFrames, bin_frames
+from scatterscope.frames.binning import bin_frames
+from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.locate.maps import pooled, rolled
 
 MIN_FRAMES = 100

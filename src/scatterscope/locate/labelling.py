@@ -7,7 +7,8 @@ import torch
 
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
-from scatterscope.frames.prepared import PreparedFrames, load_frames
+from scatterscope.frames.loading import load_frames
+from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.learn.loop import fit
 from scatterscope.locate.equivariant.training import train_equivariant
 from scatterscope.locate.estimator import Recipe, Trained

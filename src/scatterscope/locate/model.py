@@ -15,7 +15,8 @@ from scatterscope.core.errors import InputError
 from scatterscope.core.output import PathLike
 from scatterscope.core.progress import track
 from scatterscope.core.units import Scale
-from scatterscope.frames.prepared import Preparation, PreparedFrames
+from scatterscope.frames.preparation import Preparation
+from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.learn.files import open_model, prefixed, section, write_model
 from scatterscope.locate.equivariant.network import Equivariant
 from scatterscope.locate.estimator import Estimator

@@ -9,8 +9,9 @@ import pandas as pd
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.core.results import DETAIL, Result
+from scatterscope.frames.loading import BACKGROUND, load_frames
 from scatterscope.frames.options import parse_sequence
-from scatterscope.frames.prepared import BACKGROUND, PreparedFrames, load_frames
+from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.stack import Source, open_stack
 from scatterscope.locate.model import Localiser
 

@@ -11,8 +11,10 @@ from torch import nn
 from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import InputError, require_choice
 from scatterscope.core.output import PathLike
+from scatterscope.frames.loading import load_frames
 from scatterscope.frames.options import parse_sequence
-from scatterscope.frames.prepared import Preparation, PreparedFrames, load_frames
+from scatterscope.frames.preparation import Preparation
+from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.stack import Source
 from scatterscope.learn.files import open_model, prefixed, section, write_model
 from scatterscope.reconstruct.blend import Blend, Outputs

@@ -13,7 +13,8 @@ import pandas as pd
 import torch
 
 from scatterscope.core.errors import InputError
-from scatterscope.frames.prepared import PreparedFrames, load_frames
+from scatterscope.frames.loading import load_frames
+from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.stack import CHUNK_PIXELS, FAMILIES, FrameStack, Source, open_stack
 from scatterscope.frames.tables import Table, find_column, numbers, read_labels, read_table
 from scatterscope.reconstruct.objects import CANVAS, as_bytes, resize, shrunk, unit_range

@@ -14,7 +14,7 @@ from pydantic import Field
 from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import InputError, require_choice
 from scatterscope.core.units import Scale
-from scatterscope.frames.prepared import load_frames
+from scatterscope.frames.loading import load_frames
 from scatterscope.frames.stack import open_stack
 from scatterscope.frames.writers import write_stack
 from scatterscope.reconstruct.evaluation import evaluate

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from scatterscope.core.results import Result
-from scatterscope.frames.prepared import FrameOptions, PreparedFrames
+from scatterscope.frames.options import FrameOptions
+from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.study.sections import Section, with_fields_of
 from scatterscope.study.store import Row, Task, digest
 

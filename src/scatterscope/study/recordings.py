@@ -8,7 +8,8 @@ from pydantic import Field
 
 from scatterscope.core.errors import InputError
 from scatterscope.core.units import Scale
-from scatterscope.frames.prepared import PreparedFrames, load_frames
+from scatterscope.frames.loading import load_frames
+from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.stack import MAX_FRAMES
 from scatterscope.frames.tables import read_labels
 from scatterscope.frames.writers import write_stack

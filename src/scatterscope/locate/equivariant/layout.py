@@ -13,7 +13,9 @@ from scatterscope.bound.scene import Scene, look
 from scatterscope.bound.target import Baseline, Target
 from scatterscope.bound.timing import BLOCKS
 from scatterscope.core.errors import InputError
-from scatterscope.frames.prepared import PreparedFrames, bin_frames, load_frames
+from scatterscope.frames.binning import bin_frames
+from scatterscope.frames.loading import load_frames
+from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.locate.equivariant.features import MARGIN
 from scatterscope.locate.examples import stretches
 from scatterscope.locate.maps import rolled
