@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cross_entropy
 
 from scatterscope.core.devices import seeded_weights
-from scatterscope.core.errors import require_range
+from scatterscope.core.errors import InputError, require_range
 from scatterscope.core.findings import Finding
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.learn.precision import fast_precision
@@ -26,6 +26,7 @@ from scatterscope.locate.paper.shifts import default_range, normalised, pooling,
 from scatterscope.locate.presets import PRESETS
 
 PAPER_EPOCHS = 50
+MOST_GIGABYTES = 8
 _BLOCK = 256
 _VALIDATION_EXAMPLES = 1_500
 _SPLINE_EXAMPLES = 10_000
@@ -157,6 +158,31 @@ def train_classical(frames: PreparedFrames, positions: np.ndarray | None, family
     return Trained(estimator, errors, ((-x, width - 1 - x), (-y, height - 1 - y)))
 
 
+def _check_size(family: str, shape: Sequence[int], layers: dict[str, Any], batch: int) -> None:
+    """Refuse a network too large to train, by its shapes alone, before any of it is allocated."""
+    sizes = {name: size for name, size in layers.items() if name not in ("head", "out_size")}
+    outputs: list[int] = []
+    with torch.device("meta"):
+        body = BODIES[family](shape, **sizes).eval()
+        for layer in body.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                layer.register_forward_hook(lambda _, __, maps: outputs.append(maps.numel()))
+        features = body(torch.zeros(1, 1, *shape)).shape[1]
+    weights = sum(p.numel() for p in body.parameters()) + 2 * layers["out_size"] * features
+    # Each weight has a gradient, two moments and a best copy, and each output a gradient.
+    gigabytes = 4 * (5 * weights + 2 * batch * sum(outputs)) / 1e9
+    if gigabytes > MOST_GIGABYTES:
+        raise InputError(
+            f"This {family} network would need {gigabytes:,.0f} GB to train, and the limit is "
+            f"{MOST_GIGABYTES} GB. Lower the sizes that --set gives, or the batch_size."
+        )
+    if sizes.get("kernel", 0) > max(*shape, 32):
+        raise InputError(
+            f"The kernel of {sizes['kernel']} is wider than the network's {shape[0]}×{shape[1]} "
+            "input. Lower it with --set."
+        )
+
+
 def train_network(
     frames: PreparedFrames, positions: np.ndarray | None, recipe: Recipe, fit: Fit, seed: int
 ) -> Trained:
@@ -168,8 +194,9 @@ def train_network(
     examples = gather(frames, positions, pool)
     training, held_out = examples.split()
     task = _Shifting(examples, training, held_out, reach / pool, batch_size, examples.spacing == 1)
+    family = PRESETS[recipe.arch].family
+    _check_size(family, tuple(examples.maps.shape[2:]), layers, batch_size)
     with seeded_weights(seed):
-        family = PRESETS[recipe.arch].family
         network = Network(family, tuple(examples.maps.shape[2:]), pool, reach / pool, layers)
     epochs = recipe.epochs or (None if recipe.minutes else PAPER_EPOCHS)
     count = len(examples.time[training].unique())
