@@ -4,6 +4,22 @@ The public names are listed in ``__init__.pyi`` and imported on first use, so th
 package does not import PyTorch.
 """
 
+import inspect
+from typing import Any
+
 import lazy_loader
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+from scatterscope.core.guard import guarded
+
+_import_name, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> Any:
+    """Each call of a function that can write is one run, as each command is."""
+    value = _import_name(name)
+    if inspect.isfunction(value) and "overwrite" in inspect.signature(value).parameters:
+        value = guarded(value)
+        # Pickle, and so a process pool, finds a function by its module and name.
+        value.__module__ = __name__
+    globals()[name] = value
+    return value

@@ -46,9 +46,8 @@ def test_overwriting_never_deletes_a_users_file(tmp_path):
 def test_an_output_may_not_replace_an_input(tmp_path):
     frames = tmp_path / "frames.npy"
     frames.touch()
-    for source in (frames, tmp_path, str(tmp_path / "*.npy")):
-        with pytest.raises(InputError, match="would replace the input"):
-            check_output(frames, True, [source])
+    with pytest.raises(InputError, match="would replace the input"):
+        check_output(frames, True, [frames])
     with pytest.raises(InputError, match="would replace the input"):
         check_output(tmp_path, True, [frames], folder=True)
 

@@ -20,7 +20,9 @@ from scatterscope.cli import (
     speckle,
     study,
 )
+from scatterscope.core.console import spell_out_missing_symbols
 from scatterscope.core.errors import InputError
+from scatterscope.core.guard import one_run
 from scatterscope.core.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -50,9 +52,11 @@ def main(arguments: list[str] | None = None) -> None:
     """Run the program. Bad input exits with 2 and one message."""
     # A batch system's SIGTERM then unwinds like Ctrl-C, which removes partial outputs.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    spell_out_missing_symbols()
     try:
-        app(arguments, prog_name="scatterscope")
-    except InputError as error:
+        with one_run():
+            app(arguments, prog_name="scatterscope")
+    except (InputError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2)
     finally:

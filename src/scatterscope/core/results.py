@@ -5,7 +5,7 @@ import html
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -79,12 +79,46 @@ class Result:
         return f"<table><caption>{html.escape(self.title)}</caption>{rows}</table>"
 
 
+def _is_length(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < 1e300
+
+
+def _are(values: Any, count: int, test: Callable[[Any], bool]) -> bool:
+    return isinstance(values, list) and len(values) == count and all(map(test, values))
+
+
+def _malformed(record: dict[str, Any]) -> str | None:
+    """The first key that other commands use, and that is absent or of the wrong form."""
+
+    def or_null(test: Callable[[Any], bool]) -> Callable[[Any], bool]:
+        return lambda value: value is None or test(value)
+
+    settings, length = record.get("settings"), or_null(_is_length)
+    sound = {
+        "preparation": isinstance(record.get("preparation"), dict),
+        "settings": isinstance(settings, dict)
+        and length(settings.get("pixel_size"))
+        and _is_length(settings.get("magnification", 1)),
+    }
+    if record["kind"] == "bound":
+        names = record.get("parameters")
+        count = len(names) if isinstance(names, list) else 0
+        pair = or_null(lambda interval: _are(interval, 2, length))
+        sound |= {
+            "parameters": count > 0,
+            "unit": isinstance(record.get("unit"), str),
+            "crb": _are(record.get("crb"), count, or_null(lambda v: _is_length(v) and v > 0)),
+            "crb_interval": _are(record.get("crb_interval"), count, pair),
+        }
+    return next((key for key, good in sound.items() if not good), None)
+
+
 def read_result(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
     """Read a stored `result.json` of the given kind, as the dictionary that `to_dict` gave."""
     try:
         with open(path, "rb") as file:  # noqa: PTH123
             record = json.load(file)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: cannot be read as a result.json ({error}).") from error
     if not isinstance(record, dict) or record.get("kind") != kind:
         raise InputError(f"{path}: not a {kind} result. Give the result.json that {kind} wrote.")
@@ -92,5 +126,9 @@ def read_result(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
         raise InputError(
             f"{path}: result format {record.get('format_version')} is unknown to scatterscope "
             f"{__version__}. Upgrade scatterscope."
+        )
+    if key := _malformed(record):
+        raise InputError(
+            f"{path}: its {key!r} is missing or malformed. Give the result.json as {kind} wrote it."
         )
     return record

@@ -14,6 +14,7 @@ import numpy as np
 
 from scatterscope.core.errors import InputError, require_choice
 from scatterscope.core.findings import Finding
+from scatterscope.core.guard import note_inputs
 
 #: A path, a folder, a glob, a list of paths, an array, a tensor, or a stack that is already open.
 Source = Any
@@ -179,6 +180,7 @@ def open_file(path: Path, selection: Selection) -> FrameStack:
     """Open one file, or one folder that a format treats as a file."""
     if not os.path.exists(path):  # noqa: PTH110
         raise InputError(f"{path}: no such file or folder. Check the path.")
+    note_inputs([path])
     with reading(path):
         if path.is_dir():
             if any((path / name).exists() for name in ("zarr.json", ".zarray", ".zgroup")):

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from scatterscope.core.errors import InputError, require_choice
+from scatterscope.core.guard import note_inputs
 from scatterscope.core.output import PathLike
 from scatterscope.frames.prepared import PreparedFrames
 
@@ -122,6 +123,7 @@ def read_table(source: Table) -> pd.DataFrame:
         table.index = pd.RangeIndex(1, len(table) + 1)
     else:
         name = str(source)
+        note_inputs([Path(source).expanduser()])
         try:
             table = _parse(name, Path(source).expanduser().read_text("utf-8-sig"))
         except OSError as error:

@@ -49,10 +49,14 @@ WRITERS = {
 }
 
 
-def check_stack_output(out: PathLike, overwrite: bool, inputs: Iterable[object] = ()) -> None:
-    """Refuse, before any work, an output that `write_stack` could not write."""
+def _check_format(out: PathLike) -> None:
     if Path(out).suffix.lower() not in WRITERS:
         raise InputError(f"{out}: frames cannot be written in this format. Use .npy, .tif or .h5.")
+
+
+def check_stack_output(out: PathLike, overwrite: bool, inputs: Iterable[object] = ()) -> None:
+    """Refuse, before any work, an output that `write_stack` could not write."""
+    _check_format(out)
     check_output(out, overwrite, inputs)
 
 
@@ -65,7 +69,7 @@ def write_stack(
     overwrite: bool = False,
 ) -> None:
     """Write (frame, row, column) `chunks` that add up to `shape`: whole, or not at all."""
-    check_stack_output(out, overwrite)
+    _check_format(out)
     shape, dtype = tuple(map(int, shape)), np.dtype(dtype)
 
     def checked() -> Iterator[np.ndarray]:
@@ -79,4 +83,4 @@ def write_stack(
             raise ValueError(f"Expected {shape[0]} frames, but received {count}.")
 
     with atomic_file(out, overwrite) as path:
-        WRITERS[path.suffix.lower()](path, checked(), shape, dtype)
+        WRITERS[Path(out).suffix.lower()](path, checked(), shape, dtype)

@@ -16,6 +16,7 @@ import numpy as np
 
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
+from scatterscope.core.guard import note_inputs
 from scatterscope.frames import stack
 from scatterscope.frames.stack import FAMILIES, FrameStack, Selection, reading
 
@@ -116,6 +117,7 @@ def _join_stacks(name: str, paths: list[str], part: Callable[[str], FrameStack])
 
 def join_files(name: str, paths: list[str], selection: Selection) -> FrameStack:
     """The frames of `paths`, in the order given."""
+    note_inputs(paths)
     part = functools.lru_cache(2)(lambda path: stack.open_file(Path(path), selection))
     first = part(paths[0])
     if len(paths) == 1:
