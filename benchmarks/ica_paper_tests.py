@@ -19,7 +19,7 @@ from scatterscope import load_frames
 from scatterscope.bound.ica.estimate import ica_stepped
 from scatterscope.bound.ica.settings import IcaSettings
 from scatterscope.bound.ica.step import threshold_step
-from scatterscope.bound.samples import Pair
+from scatterscope.scene.samples import Pair
 from scatterscope.simulate.exact import mixed_gaussians
 
 CPU = torch.device("cpu")

@@ -7,11 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import signal
 
-from scatterscope.bound.derivative import gradient
-from scatterscope.bound.design import candidates
-from scatterscope.bound.features import Pointwise, smooth_modes
+from scatterscope.bound.features.maps import Pointwise
 from scatterscope.bound.information import Moments, cross_fit
-from scatterscope.bound.timing import correlation_times
+from scatterscope.scene.derivative import gradient
+from scatterscope.scene.design import candidates
+from scatterscope.scene.modes import smooth_modes
+from scatterscope.stats.timing import correlation_times
 
 sides = st.integers(3, 30)
 

@@ -10,7 +10,6 @@ from scatterscope.bound.ica.settings import IcaSettings
 from scatterscope.bound.measured import bound_measured
 from scatterscope.bound.position import bound_at_rest
 from scatterscope.bound.result import BoundResult
-from scatterscope.bound.samples import Pair, Samples, labelled, stepped
 from scatterscope.bound.scene import examine
 from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import InputError, require_choice, require_range
@@ -20,6 +19,7 @@ from scatterscope.frames.loading import input_paths, load_frames
 from scatterscope.frames.options import FrameOptions
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.stack import Source
+from scatterscope.scene.samples import Pair, Samples, labelled, stepped
 
 
 def _listed(value: Any) -> list[Any]:

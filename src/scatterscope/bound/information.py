@@ -174,7 +174,7 @@ def best_fit(fits: Sequence[Fit]) -> Fit:
     """
     # Beyond this, features are too many for the frames, and the correction is too rough.
     sound = [fit for fit in fits if fit.shrinkage > 0.5] or [fits[0]]
-    weights = 1 / yardstick(sound) / len(sound[0].fisher)
+    weights = 1 / information_scale(sound) / len(sound[0].fisher)
     sound = [fit for fit in sound if fit.assured(weights, 3) > 0] or sound
     chosen = next(
         fit
@@ -185,7 +185,7 @@ def best_fit(fits: Sequence[Fit]) -> Fit:
     return dataclasses.replace(chosen, attained=attained)
 
 
-def yardstick(fits: Sequence[Fit]) -> np.ndarray:
+def information_scale(fits: Sequence[Fit]) -> np.ndarray:
     """A positive size of each parameter's information, so that parameters can be added up."""
     sizes = [np.abs(np.diag(fit.fisher)) + 3 * fit.error() for fit in fits]
     return np.max(sizes, axis=0) + 1e-300

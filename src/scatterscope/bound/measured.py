@@ -3,19 +3,19 @@
 import numpy as np
 import torch
 
-from scatterscope.bound.design import Design, best_design, candidates
-from scatterscope.bound.enrich import add_learned
-from scatterscope.bound.information import yardstick
-from scatterscope.bound.regression import SLOW, Regression
+from scatterscope.bound.features.fixed import Estimate, fit_fixed
+from scatterscope.bound.features.learned import add_learned
+from scatterscope.bound.information import information_scale
+from scatterscope.bound.interval import judge
 from scatterscope.bound.result import BoundResult, Picture
-from scatterscope.bound.samples import Samples
 from scatterscope.bound.scene import FEWEST_FRAMES
-from scatterscope.bound.score import Estimate, fit_fixed
-from scatterscope.bound.steps import bend_of, sharpness_of_shift, step_findings
-from scatterscope.bound.timing import sample_findings
-from scatterscope.bound.verdict import judge
-from scatterscope.bound.view import View
+from scatterscope.bound.slopes.regression import SLOW, Regression
+from scatterscope.bound.slopes.steps import bend_of, sharpness_of_shift, step_findings
 from scatterscope.core.errors import InputError
+from scatterscope.scene.design import Design, best_design, candidates
+from scatterscope.scene.samples import Samples
+from scatterscope.scene.view import View
+from scatterscope.stats.timing import sample_findings
 
 MOST_PARAMETERS = 24
 
@@ -62,7 +62,7 @@ def _settle(
         ]
         for other in sorted(finer, key=lambda other: other.slope_noise)[:4]:
             rival = Regression(samples, other, other.near(sharpness), device)
-            found, weights = fit_fixed(rival), 1 / yardstick([estimate.fit])
+            found, weights = fit_fixed(rival), 1 / information_scale([estimate.fit])
             if found.fit.assured(weights, 3) > estimate.fit.assured(weights, 3):
                 experiment, estimate = rival, found
     return experiment, estimate, sharpness

@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 import torch
 
-from scatterscope.bound.at_rest import AtRest
-from scatterscope.bound.enrich import add_learned
+from scatterscope.bound.features.fixed import Estimate, fit_fixed
+from scatterscope.bound.features.learned import add_learned
 from scatterscope.bound.information import Fit
+from scatterscope.bound.interval import Verdict, judge
 from scatterscope.bound.result import BoundResult, Picture
 from scatterscope.bound.scene import NO_BOUND, Scene
-from scatterscope.bound.score import Estimate, fit_fixed
-from scatterscope.bound.timing import BLOCKS, sample_findings
-from scatterscope.bound.trust import MOST_STATIC
-from scatterscope.bound.verdict import Verdict, judge
+from scatterscope.bound.slopes.at_rest import AtRest
+from scatterscope.bound.slopes.trust import MOST_STATIC
 from scatterscope.core.findings import Finding
 from scatterscope.core.units import Scale
+from scatterscope.stats.timing import BLOCKS, sample_findings
 
 NAMES = ("x", "y")
 
@@ -110,8 +110,8 @@ def bound_at_rest(
     estimate = add_learned(experiment, fixed, seed) if learn else fixed
     units = np.full(2, unit)
     # What was left out on purpose: a baseline that may be halo, and the network's features.
-    unseen = 0 if scene.background else scene.doubts.baseline
-    unseen += 0 if scene.doubts.learnable else 0.1
+    unseen = 0 if scene.background else scene.shares.baseline
+    unseen += 0 if scene.shares.learnable else 0.1
     # On a static pattern, what the finest features add may as well be what is left of the pattern.
     excess = estimate.excess + (0 if experiment.moving.interplay is None else estimate.allowance)
     verdict = judge(estimate.fit, estimate.allowance + unseen, excess, NAMES, units)

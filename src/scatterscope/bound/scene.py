@@ -7,20 +7,20 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from scatterscope.bound.clipping import abruptly_clipped
-from scatterscope.bound.drift import drift_path
-from scatterscope.bound.features import smooth_modes
-from scatterscope.bound.hot_pixels import find_hot_pixels, repair
-from scatterscope.bound.survey import Survey, survey
-from scatterscope.bound.target import NoTarget, Target, find_target
-from scatterscope.bound.timing import typical_correlation_time
-from scatterscope.bound.transforms import Standardiser, Transform, choose_transform
-from scatterscope.bound.trust import MOST_STATIC, SHARPEST, Doubts, assess
-from scatterscope.bound.view import View, Window
+from scatterscope.bound.slopes.drift import drift_path
+from scatterscope.bound.slopes.trust import MOST_STATIC, SHARPEST, SlopeShares, assess
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.frames.binning import bin_frames
 from scatterscope.frames.prepared import PreparedFrames
+from scatterscope.scene.clipping import abruptly_clipped
+from scatterscope.scene.hot_pixels import find_hot_pixels, repair
+from scatterscope.scene.modes import smooth_modes
+from scatterscope.scene.survey import Survey, survey
+from scatterscope.scene.targets import NoTarget, Target, find_target
+from scatterscope.scene.transforms import Standardiser, Transform, choose_transform
+from scatterscope.scene.view import View, Window
+from scatterscope.stats.timing import typical_correlation_time
 
 FEWEST_FRAMES = 100
 SMALLEST_SIDE = 10
@@ -73,7 +73,7 @@ class Scene:
     transform: Transform
     hot: np.ndarray
     target: Target | None = None
-    doubts: Doubts = dataclasses.field(default_factory=Doubts)
+    shares: SlopeShares = dataclasses.field(default_factory=SlopeShares)
     findings: tuple[Finding, ...] = ()
 
     def correlation_time(self, window: Window) -> float:
@@ -135,10 +135,10 @@ def _inspect(views: list[View], transform: Transform, whole_scene: bool) -> Scen
             target = find_target(maps, deviation, view.stride, all_parts=bool(others))
         if (rim := abruptly_clipped(view.pilot()) & target.support).any():
             raise NoTarget("clipped_target", tuple(np.argwhere(rim)[0]))
-        doubts = assess(maps, plain, deviation, target, live, view.stride)
+        shares = assess(maps, plain, deviation, target, live, view.stride)
         # A quartic baseline that matters much may as well be the foot of a wide target.
-        if doubts.static > MOST_STATIC or (
-            target.degree == 4 and doubts.baseline > MOST_STATIC and not others
+        if shares.static > MOST_STATIC or (
+            target.degree == 4 and shares.baseline > MOST_STATIC and not others
         ):
             raise NoTarget("static_background")
     except NoTarget as cause:
@@ -146,20 +146,20 @@ def _inspect(views: list[View], transform: Transform, whole_scene: bool) -> Scen
         finding = Finding(cause.code, NO_BOUND[cause.code].format(*places))
         return dataclasses.replace(scene, findings=(finding,))
     findings = []
-    if doubts.at_rim > 0.01 and not whole_scene:
+    if shares.at_rim > 0.01 and not whole_scene:
         message = (
             "The target reaches the edge of the frame. The bound holds for the part in view, and "
             "changes as the target moves. Centre the target, or widen the --region."
         )
         findings.append(Finding("target_at_edge", message))
-    if doubts.baseline > 0.03 and not others:
+    if shares.baseline > 0.03 and not others:
         message = (
             f"A smooth baseline under the target changes its squared slope by "
-            f"{doubts.baseline:.0%}. It was taken for vignetting and left out. If it is the "
+            f"{shares.baseline:.0%}. It was taken for vignetting and left out. If it is the "
             f"target's halo, the true bound is lower: {_BACKGROUND}."
         )
         findings.append(Finding("smooth_background", message))
-    if doubts.sharp > SHARPEST and whole_scene:
+    if shares.sharp > SHARPEST and whole_scene:
         message = (
             "The scene has detail too sharp to differentiate. Only its smoother part was counted, "
             "so the true bound is lower. To count it all, move the scene: see --minus and --plus."
@@ -172,7 +172,7 @@ def _inspect(views: list[View], transform: Transform, whole_scene: bool) -> Scen
             "counted as moving structure. To remove them, give dark frames as --background."
         )
         findings.append(Finding("hot_pixels", message))
-    return dataclasses.replace(scene, target=target, doubts=doubts, findings=tuple(findings))
+    return dataclasses.replace(scene, target=target, shares=shares, findings=tuple(findings))
 
 
 def _follow(frames: PreparedFrames, stride: int, whole_scene: bool) -> Scene:
@@ -192,7 +192,7 @@ def look(frames: PreparedFrames, whole_scene: bool = False) -> Scene:
     """Find what moves with the target. If it is sharp against the bins, view all their phases."""
     scene = _follow(frames, 1, whole_scene)
     if frames.bin > 1 and (
-        scene.doubts.sharp > SHARPEST * 0.75 or (scene.target is None and scene.hot.any())
+        scene.shares.sharp > SHARPEST * 0.75 or (scene.target is None and scene.hot.any())
     ):
         return _follow(frames, frames.bin, whole_scene)
     return scene
@@ -213,7 +213,7 @@ def examine(frames: PreparedFrames, whole_scene: bool = False) -> Scene:
             f"numerical shifts, which need {SMALLEST_SIDE}×{SMALLEST_SIDE}. {measure}"
         )
     scene = look(frames, whole_scene)
-    if scene.doubts.sharp > SHARPEST and not whole_scene:
+    if scene.shares.sharp > SHARPEST and not whole_scene:
         raise InputError(
             f"{frames.name}: the target is too sharp to differentiate: its image changes within "
             "about a pixel. Magnify it until its σ is 1.5 pixels or more. If a faulty column or "

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from scatterscope.bound.timing import correlation_times
 from scatterscope.core.errors import InputError
 from scatterscope.locate.response import bends, mean_response
+from scatterscope.stats.timing import correlation_times
 
 FEWEST_FRAMES = 20
 #: An outlier lies this many robust spreads from the mean, along x or y.

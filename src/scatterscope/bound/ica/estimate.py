@@ -16,16 +16,16 @@ from scatterscope.bound.ica.histograms import Bins, fisher_information, jackknif
 from scatterscope.bound.ica.samples import GROUPS, Shifted, Stepped
 from scatterscope.bound.ica.settings import IcaSettings
 from scatterscope.bound.information import Fit
+from scatterscope.bound.interval import Verdict, judge
 from scatterscope.bound.result import BoundResult, Picture
-from scatterscope.bound.samples import Pair
 from scatterscope.bound.scene import Scene
-from scatterscope.bound.timing import sample_findings, typical_correlation_time
-from scatterscope.bound.verdict import Verdict, judge
 from scatterscope.core.errors import InputError, require_range
 from scatterscope.core.findings import Finding
 from scatterscope.core.progress import track
 from scatterscope.core.units import Scale
 from scatterscope.frames.prepared import PreparedFrames
+from scatterscope.scene.samples import Pair
+from scatterscope.stats.timing import sample_findings, typical_correlation_time
 
 #: Below this p-value the samples are not Gaussian.
 SIGNIFICANCE = 1e-6
@@ -262,9 +262,9 @@ def ica_at_rest(
 ) -> BoundResult:
     """The bound on x and y, from frames of a target at rest that are binned and then shifted."""
     names, frames, findings = ("x", "y"), scene.frames.view.frames, list(scene.findings)
-    if scene.doubts.static > 0.05:
+    if scene.shares.static > 0.05:
         message = (
-            f"A static pattern has {scene.doubts.static:.0%} of the target's squared slope. The "
+            f"A static pattern has {scene.shares.static:.0%} of the target's squared slope. The "
             "ICA method shifts it along, so J reads high. Give --background or --flat, or use the "
             "default method."
         )

@@ -11,15 +11,15 @@ from functools import reduce
 import numpy as np
 import torch
 
-from scatterscope.bound.hot_pixels import repair
 from scatterscope.bound.ica.components import Basis
 from scatterscope.bound.ica.histograms import Bins
-from scatterscope.bound.samples import Pair
 from scatterscope.bound.scene import Scene
-from scatterscope.bound.target import Baseline, Target
-from scatterscope.bound.timing import BLOCKS
 from scatterscope.core.errors import InputError
 from scatterscope.frames.prepared import PreparedFrames
+from scatterscope.scene.hot_pixels import repair
+from scatterscope.scene.samples import Pair
+from scatterscope.scene.targets import Baseline, Target
+from scatterscope.stats.timing import BLOCKS
 
 GROUPS = 8
 #: The paper's numbers of frames for the basis and for the test of dependence.

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from scipy.interpolate import make_interp_spline
 
-from scatterscope.bound.target import Baseline
 from scatterscope.locate.equivariant.features import MARGIN, Fixed, inner
 from scatterscope.locate.equivariant.layout import Layout
 from scatterscope.locate.equivariant.matched import (
@@ -15,6 +14,7 @@ from scatterscope.locate.equivariant.matched import (
 )
 from scatterscope.locate.equivariant.shapes import denoised
 from scatterscope.locate.examples import Examples, spread_out
+from scatterscope.scene.targets import Baseline
 
 _BLOCKS = 20
 

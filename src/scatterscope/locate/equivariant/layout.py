@@ -8,10 +8,7 @@ import torch
 from scipy import ndimage
 from scipy.interpolate import make_interp_spline
 
-from scatterscope.bound.hot_pixels import repair
 from scatterscope.bound.scene import Scene, look
-from scatterscope.bound.target import Baseline, Target
-from scatterscope.bound.timing import BLOCKS
 from scatterscope.core.errors import InputError
 from scatterscope.frames.binning import bin_frames
 from scatterscope.frames.loading import load_frames
@@ -19,6 +16,9 @@ from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.locate.equivariant.features import MARGIN
 from scatterscope.locate.examples import stretches
 from scatterscope.locate.maps import rolled
+from scatterscope.scene.hot_pixels import repair
+from scatterscope.scene.targets import Baseline, Target
+from scatterscope.stats.timing import BLOCKS
 
 #: A target that spans more pixels than this is binned further.
 _WIDEST = 56

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from scatterscope.bound.timing import BLOCKS
-from scatterscope.bound.transforms import Transform, floored
-from scatterscope.bound.view import View
 from scatterscope.core.progress import track
+from scatterscope.scene.transforms import Transform, floored
+from scatterscope.scene.view import View
+from scatterscope.stats.timing import BLOCKS
 
 GROUPS = 4
 

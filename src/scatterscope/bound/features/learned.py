@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from scatterscope.bound.experiment import Experiment
-from scatterscope.bound.features import Features, Modes, Templates, smooth_modes, trim
-from scatterscope.bound.information import Fit, cross_fit, yardstick
-from scatterscope.bound.local_maps import MARGIN, Network, Probe, Products
-from scatterscope.bound.score import Estimate
+from scatterscope.bound.features.experiment import Experiment
+from scatterscope.bound.features.fixed import Estimate
+from scatterscope.bound.features.local_maps import MARGIN, Network, Probe, Products
+from scatterscope.bound.features.maps import Features, Templates, trim
+from scatterscope.bound.information import Fit, cross_fit, information_scale
+from scatterscope.scene.modes import Modes, smooth_modes
 
 #: Where a small network finds more than the fixed features, a deep one may find as much again, up
 #: to this share of J.
@@ -56,22 +57,24 @@ def _learn(
     experiment: Experiment, fixed: Estimate, slope_maps: np.ndarray, seed: int
 ) -> list[Features]:
     """The network's features and, if it finds anything between pixels, their products."""
-    lessons = experiment.lessons()
-    if lessons is None:
+    training_set = experiment.training_set()
+    if training_set is None:
         return []
-    from scatterscope.bound.learning import learn_features  # Fabric takes a second to import.
+    from scatterscope.bound.features.training import (
+        learn_features,  # Fabric takes a second to import.
+    )
 
-    u, stride, fit, (base,) = lessons.u, experiment.stride, fixed.fit, fixed.features
+    u, stride, fit, (base,) = training_set.u, experiment.stride, fixed.fit, fixed.features
     weights = u.new_tensor(fit.weights[: fit.size])
     chunks = u[:, ::stride, ::stride].split(256)
     scores = torch.cat([base.project(base.maps(chunk)) @ weights for chunk in chunks])
     # Where the fixed features find nothing, the probe's last map gives the size of what is there.
-    known, scale = np.diag(fit.fisher), yardstick([fit])
+    known, scale = np.diag(fit.fisher), information_scale([fit])
     hint = (ndimage.gaussian_filter(slope_maps[:, -1], 1, axes=(1, 2)) ** 2).sum(axis=(1, 2)) / 3
     scale = np.where(known > 10 * fit.error(), scale, np.maximum(scale, hint))
     modes = _modes(experiment, MARGIN, Network.CHANNELS, min(224, len(u) // 8))
     guides = trim(slope_maps, MARGIN) if _is_image(experiment) else np.zeros((len(scale), 1, 1, 1))
-    learned = learn_features(lessons, scores, known, scale, modes, guides, experiment, seed)
+    learned = learn_features(training_set, scores, known, scale, modes, guides, experiment, seed)
     if learned is None or not _is_image(experiment):
         return [learned] if learned else []
     modes = _modes(experiment, MARGIN, Products.CHANNELS, min(360, len(u) // 6))
@@ -108,7 +111,7 @@ def add_learned(experiment: Experiment, fixed: Estimate, seed: int) -> Estimate:
     alone, *joints = fits[: experiment.reliable(features, fits)]
     joints = [joint for joint in joints if joint.shrinkage > 0.7 * alone.shrinkage]
     curve = fixed.by_features + [("learned", _plus(fixed.fit, joint, alone)) for joint in joints]
-    scale = yardstick([fixed.fit, *joints])
+    scale = information_scale([fixed.fit, *joints])
     best = max([alone, *joints], key=lambda joint: joint.less(alone).assured(1 / scale, SURE))
     if best is alone:
         # A gain that is too doubtful to count may still be real.

@@ -5,15 +5,15 @@ import dataclasses
 import numpy as np
 from scipy import ndimage
 
-from scatterscope.bound.derivative import gradient
-from scatterscope.bound.design import LEAST_KEPT
+from scatterscope.bound.features.fixed import Estimate
 from scatterscope.bound.information import cross_fit
-from scatterscope.bound.matching import best_shift
-from scatterscope.bound.regression import Regression
-from scatterscope.bound.samples import Samples
-from scatterscope.bound.score import Estimate
+from scatterscope.bound.slopes.regression import Regression
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
+from scatterscope.scene.derivative import gradient
+from scatterscope.scene.design import LEAST_KEPT
+from scatterscope.scene.matching import best_shift
+from scatterscope.scene.samples import Samples
 
 
 def bend_of(estimate: Estimate) -> np.ndarray:

@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from scatterscope.bound.experiment import Collected, Experiment
-from scatterscope.bound.features import Features, Modes, Pointwise
-from scatterscope.bound.information import Fit, Moments, best_fit, cross_fit, yardstick
+from scatterscope.bound.features.experiment import Collected, Experiment
+from scatterscope.bound.features.maps import Features, Pointwise
+from scatterscope.bound.information import Fit, Moments, best_fit, cross_fit, information_scale
+from scatterscope.scene.modes import Modes
 
 #: The share of J that the pointwise maps and the stencils can miss or add, on the exact models.
 MISSED, ADDED = 0.02, 0.01
@@ -68,7 +69,7 @@ def _information_map(modes: Modes, fit: Fit, slope_maps: np.ndarray) -> np.ndarr
     """Each pixel's share of wᵀg, averaged over the parameters that have any information."""
     weights = modes.expand(torch.as_tensor(fit.weights), slope_maps.shape[1]).numpy()
     parts = (weights * slope_maps).sum(axis=1)
-    shares = np.tensordot(1 / yardstick([fit]), parts, 1)
+    shares = np.tensordot(1 / information_scale([fit]), parts, 1)
     return shares / (abs(shares.sum()) + 1e-300)
 
 

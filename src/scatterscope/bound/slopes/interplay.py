@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import ndimage
 
-from scatterscope.bound.derivative import gradient
 from scatterscope.bound.scene import Stream
-from scatterscope.bound.view import Window
+from scatterscope.scene.derivative import gradient
+from scatterscope.scene.view import Window
 
 
 class Interplay:

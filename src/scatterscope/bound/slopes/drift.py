@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import ndimage
 
-from scatterscope.bound.matching import best_shift
-from scatterscope.bound.target import Target
-from scatterscope.bound.timing import BLOCKS, RUN
+from scatterscope.scene.matching import best_shift
+from scatterscope.scene.targets import Target
+from scatterscope.stats.timing import BLOCKS, RUN
 
 
 def drift_path(means: np.ndarray, target: Target | None) -> np.ndarray | None:

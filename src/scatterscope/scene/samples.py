@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scatterscope.bound.view import CHUNK_PIXELS
 from scatterscope.core.errors import InputError
 from scatterscope.frames.prepared import PreparedFrames
+from scatterscope.scene.view import CHUNK_PIXELS
 
 #: Frames with a shorter side than this are read as vectors.
 SMALLEST_IMAGE = 8

@@ -12,18 +12,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from scatterscope.bound.design import Design
-from scatterscope.bound.experiment import TEMPLATE_SCALES, Collected, most_features
-from scatterscope.bound.features import Features, Pointwise, principal_axes, smooth_modes, trim
+from scatterscope.bound.features.experiment import TEMPLATE_SCALES, Collected, most_features
+from scatterscope.bound.features.local_maps import MARGIN, Network
+from scatterscope.bound.features.maps import Features, Pointwise, trim
 from scatterscope.bound.information import Fit, Moments
-from scatterscope.bound.local_maps import MARGIN, Network
-from scatterscope.bound.samples import Samples, thinned
-from scatterscope.bound.timing import RUN, STAGES, Part, block_count, correlation_times, share_of
-from scatterscope.bound.transforms import Quantiles, Transform, choose_transform, varied
-from scatterscope.bound.trend import fit_trend
-from scatterscope.bound.view import Window
+from scatterscope.bound.slopes.trend import fit_trend
 from scatterscope.core.parallel import parallel_map
 from scatterscope.core.progress import track
+from scatterscope.scene.design import Design
+from scatterscope.scene.modes import principal_axes, smooth_modes
+from scatterscope.scene.samples import Samples, thinned
+from scatterscope.scene.transforms import Quantiles, Transform, choose_transform, varied
+from scatterscope.scene.view import Window
+from scatterscope.stats.timing import RUN, STAGES, Part, block_count, correlation_times, share_of
 
 #: Residuals that are correlated over more samples than this wander, rather than scatter.
 SLOW = 10
@@ -195,7 +196,7 @@ class Regression:
     def reliable(self, features: Sequence[Features], fits: Sequence[Fit]) -> int:
         return len(fits)
 
-    def lessons(self) -> "_Lessons | None":
+    def training_set(self) -> "_TrainingSet | None":
         index, parameters = self._index("train"), len(self.samples.names)
         small = self.trusted is not None and self.trusted.sum() < 16
         if small or len(index) < 400 * self.correlation_time:
@@ -203,11 +204,11 @@ class Regression:
         # Blocks follow one another, so that the last samples, which validate, span all values.
         order = np.argsort(self.block[index], kind="stable")
         terms = self._tensor(self.design.matrix(index[order])[:, : 1 + parameters])
-        return _Lessons(self._read(index)[order], terms, self.motion[:parameters])
+        return _TrainingSet(self._read(index)[order], terms, self.motion[:parameters])
 
 
 @dataclass(frozen=True, eq=False)
-class _Lessons:
+class _TrainingSet:
     """`terms` are the design's constant and linear ones."""
 
     u: torch.Tensor

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from scatterscope.bound.derivative import gradient
-from scatterscope.bound.view import Window
+from scatterscope.scene.derivative import gradient
+from scatterscope.scene.view import Window
 
 #: How many times a target stands above the spread around it.
 CONTRAST = 7.0

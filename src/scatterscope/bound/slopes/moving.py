@@ -10,14 +10,14 @@ Only mean maps are differentiated. Interpolating a frame would change the law of
 import numpy as np
 from scipy import ndimage
 
-from scatterscope.bound.derivative import gradient
-from scatterscope.bound.features import trim
-from scatterscope.bound.hot_pixels import repair
-from scatterscope.bound.interplay import find_interplay
-from scatterscope.bound.local_maps import MARGIN
+from scatterscope.bound.features.local_maps import MARGIN
+from scatterscope.bound.features.maps import trim
 from scatterscope.bound.scene import Scene
-from scatterscope.bound.target import Baseline, Target
-from scatterscope.bound.view import Window
+from scatterscope.bound.slopes.interplay import find_interplay
+from scatterscope.scene.derivative import gradient
+from scatterscope.scene.hot_pixels import repair
+from scatterscope.scene.targets import Baseline, Target
+from scatterscope.scene.view import Window
 
 #: Where the decoys come from, in sixths of the window's (rows, columns).
 DECOY_SHIFTS = [(0, 3), (3, 0), (3, 3), (2, 2), (2, 4), (4, 2), (4, 4)]

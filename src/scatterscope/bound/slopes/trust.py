@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from scatterscope.bound.derivative import gradient
-from scatterscope.bound.target import Baseline, Target
+from scatterscope.scene.derivative import gradient
+from scatterscope.scene.targets import Baseline, Target
 
 #: Above this `sharp`, the stencil errs by more than a few percent. A spot with σ = 0.9 px has it.
 SHARPEST = 0.012
@@ -20,7 +20,7 @@ MOST_DOUBT = 0.022
 
 
 @dataclass(frozen=True, eq=False)
-class Doubts:
+class SlopeShares:
     """Shares of the target's squared slope.
 
     `sharp` is that on which a short and a long stencil disagree. `static` and `fine_static` are
@@ -60,7 +60,7 @@ def assess(
     target: Target,
     live: np.ndarray,
     stride: int,
-) -> Doubts:
+) -> SlopeShares:
     """`maps` are a survey's, less `background`, which holds the background's own."""
     support, clear = target.support & live, target.clear & live
     unit = np.stack([deviation, *np.ones((2, *deviation.shape))])
@@ -91,7 +91,7 @@ def assess(
     inner = ndimage.binary_erosion(np.ones_like(live))
     gaps = (gradient(halves) - gradient(halves, 2))[:, :, :2] / unit[:2]
     local = ndimage.gaussian_filter(gaps[:, 0] * gaps[:, 1], stride, axes=(2, 3))
-    return Doubts(
+    return SlopeShares(
         disagreement=local.clip(min=0) * live,
         # A gain pattern grows with the light, so it may be stronger under the target.
         sharp=float((doubt - 2 * static_doubt - 2 * error) / total),

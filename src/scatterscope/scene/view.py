@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from scatterscope.bound.timing import BLOCKS
 from scatterscope.frames.prepared import PreparedFrames
+from scatterscope.stats.timing import BLOCKS
 
 #: Pixels in a chunk: small enough that its maps stay in the processor's cache.
 CHUNK_PIXELS = 2**18

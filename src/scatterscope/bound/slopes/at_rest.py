@@ -10,22 +10,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from scatterscope.bound.derivative import difference_matrix
-from scatterscope.bound.drift import Noise, drift_segment
-from scatterscope.bound.experiment import TEMPLATE_SCALES, Collected, most_features
-from scatterscope.bound.features import Features, Pointwise, smooth_modes, trim
+from scatterscope.bound.features.experiment import TEMPLATE_SCALES, Collected, most_features
+from scatterscope.bound.features.local_maps import MARGIN, Network, sum_samples
+from scatterscope.bound.features.maps import Features, Pointwise, trim
 from scatterscope.bound.information import Fit, Moments
-from scatterscope.bound.local_maps import MARGIN, Network, sum_samples
-from scatterscope.bound.moving import MovingPart
 from scatterscope.bound.scene import Scene
-from scatterscope.bound.target import Target
-from scatterscope.bound.timing import BLOCKS, RUN, STAGES, Part, block_count, share_of
-from scatterscope.bound.transforms import Standardiser, varied
-from scatterscope.bound.trust import FAINT_STATIC, MOST_DOUBT, SHARPEST, slope_doubt
-from scatterscope.bound.view import View
+from scatterscope.bound.slopes.drift import Noise, drift_segment
+from scatterscope.bound.slopes.moving import MovingPart
+from scatterscope.bound.slopes.trust import FAINT_STATIC, MOST_DOUBT, SHARPEST, slope_doubt
 from scatterscope.core.errors import InputError
 from scatterscope.core.parallel import Map, parallel_map
 from scatterscope.core.progress import track
+from scatterscope.scene.derivative import difference_matrix
+from scatterscope.scene.modes import smooth_modes
+from scatterscope.scene.targets import Target
+from scatterscope.scene.transforms import Standardiser, varied
+from scatterscope.scene.view import View
+from scatterscope.stats.timing import BLOCKS, RUN, STAGES, Part, block_count, share_of
 
 LARGEST_WINDOW = 1024**2
 
@@ -70,9 +71,9 @@ class AtRest:
         self.blocks = block_count(count, self.correlation_time)
         self.segment = drift_segment(count, self.correlation_time)
 
-        assert scene.doubts.disagreement is not None
-        self.disagreement = scene.doubts.disagreement[..., *window]
-        sharp = scene.doubts.sharp > SHARPEST
+        assert scene.shares.disagreement is not None
+        self.disagreement = scene.shares.disagreement[..., *window]
+        sharp = scene.shares.sharp > SHARPEST
         shape = self.moving.taper[::step, ::step].shape
         self.focus = None if target.steepness is None else target.steepness[window][::step, ::step]
         self.modes = smooth_modes(
@@ -88,9 +89,9 @@ class AtRest:
         )
         scales = TEMPLATE_SCALES[2:] if sharp else TEMPLATE_SCALES
         self.template_scales: Sequence[float] = (
-            [] if scene.doubts.fine_static > FAINT_STATIC else scales
+            [] if scene.shares.fine_static > FAINT_STATIC else scales
         )
-        self.learns = scene.doubts.learnable and trusted.sum() >= 16
+        self.learns = scene.shares.learnable and trusted.sum() >= 16
 
     def _runs(self, view: View, part: Part, block: int) -> Iterator[range]:
         """The frames of `part` in a block, in pieces that lie within one block of the view."""
@@ -190,17 +191,17 @@ class AtRest:
                 return place
         return len(fits)
 
-    def lessons(self) -> "_Lessons | None":
+    def training_set(self) -> "_TrainingSet | None":
         if not self.learns or len(self.view) < 1000 * self.correlation_time:
             return None
         u = torch.cat([self.standardise(chunk) for chunk in self._chunks(self.view, "train")])
         tensor, shape = self.standardise.tensor, self.moving.trusted.shape
         rows, columns = (tensor(difference_matrix(side).toarray()) for side in shape)
-        return _Lessons(u, self.motion, rows, columns, self.stride)
+        return _TrainingSet(u, self.motion, rows, columns, self.stride)
 
 
 @dataclass(frozen=True, eq=False)
-class _Lessons:
+class _TrainingSet:
     """Training leaves out the static background. The judging that follows takes it in."""
 
     u: torch.Tensor

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from scatterscope.bound.design import Design
-from scatterscope.bound.samples import Samples, thinned
-from scatterscope.bound.transforms import Transform, floored
-from scatterscope.bound.view import Window
 from scatterscope.core.errors import InputError
 from scatterscope.core.progress import track
+from scatterscope.scene.design import Design
+from scatterscope.scene.samples import Samples, thinned
+from scatterscope.scene.transforms import Transform, floored
+from scatterscope.scene.view import Window
 
 
 @dataclass(frozen=True, eq=False)

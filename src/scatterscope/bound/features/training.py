@@ -13,12 +13,13 @@ import torch
 from scipy import ndimage
 from torch import nn
 
-from scatterscope.bound.experiment import Experiment, Lessons
-from scatterscope.bound.features import Features, Modes, Templates, project
-from scatterscope.bound.local_maps import Network
+from scatterscope.bound.features.experiment import Experiment, TrainingSet
+from scatterscope.bound.features.local_maps import Network
+from scatterscope.bound.features.maps import Features, Templates, project
 from scatterscope.core.devices import seeded_weights
 from scatterscope.learn.loop import fit
 from scatterscope.learn.schedule import Schedule, Step
+from scatterscope.scene.modes import Modes
 
 STEPS = 400
 BATCH_PIXELS = 32_000
@@ -52,7 +53,7 @@ class _Task:
     The samples from `split` on are for validation.
     """
 
-    lessons: Lessons
+    training_set: TrainingSet
     scores: torch.Tensor
     known: torch.Tensor
     scale: torch.Tensor
@@ -61,10 +62,10 @@ class _Task:
 
     def measure(self, model: _Model, index: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """∂θE f as (parameter,), and the noise of f as (sample, parameter)."""
-        maps, slopes = self.lessons.teach(model.network, index)
+        maps, slopes = self.training_set.teach(model.network, index)
         templates = model.templates()
         slope = (slopes * templates).sum((1, 2, 3)) / self.scale.sqrt()
-        return slope, self.lessons.residual(project(maps, templates), index)
+        return slope, self.training_set.residual(project(maps, templates), index)
 
     def loss(self, model: _Model, step: Step) -> torch.Tensor:
         slope, noise = self.measure(model, step.indices(self.split, self.batch))
@@ -75,7 +76,7 @@ class _Task:
         count, rows = max(6, len(held_out) // (4 * self.batch)), []
         for index in (held_out[part::count] for part in range(count)):
             slope, f = self.measure(model, index)
-            s = self.lessons.residual(self.scores[index], index) / self.scale.sqrt()
+            s = self.training_set.residual(self.scores[index], index) / self.scale.sqrt()
             rows.append(torch.stack([slope, (f * f).mean(0), (f * s).mean(0), (s * s).mean(0)]))
         parts = torch.stack(rows)
         slope, variance, shared, fixed = parts.mean(0)
@@ -99,7 +100,7 @@ def _guides(slope_maps: np.ndarray) -> np.ndarray:
 
 
 def learn_features(
-    lessons: Lessons,
+    training_set: TrainingSet,
     scores: torch.Tensor,
     known: np.ndarray,
     scale: np.ndarray,
@@ -114,14 +115,14 @@ def learn_features(
     `scale` is the rough size of J's diagonal, and `slope_maps` are the probe's, cut to the
     network's maps.
     """
-    u = lessons.u
+    u = training_set.u
     with seeded_weights(seed):
         network = Network(u.shape[1:], experiment.stride)
     model = _Model(network, modes, u.new_tensor(_guides(slope_maps)), experiment.trusted)
     batch = int(np.clip(BATCH_PIXELS // u[0].numel(), 16, 256))
     held_out = min(len(u) // 4, 48 * batch)
     task = _Task(
-        lessons, scores, u.new_tensor(known), u.new_tensor(scale), len(u) - held_out, batch
+        training_set, scores, u.new_tensor(known), u.new_tensor(scale), len(u) - held_out, batch
     )
     affordable = STEPS * min(1, 4 * BATCH_PIXELS / (batch * u[0].numel()))
     steps = int(max(40, min(affordable, 12 * task.split / batch)))

@@ -7,10 +7,11 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from scatterscope.bound.features import Features, Modes
+from scatterscope.bound.features.local_maps import Network
+from scatterscope.bound.features.maps import Features
 from scatterscope.bound.information import Fit, Moments
-from scatterscope.bound.local_maps import Network
-from scatterscope.bound.timing import Part
+from scatterscope.scene.modes import Modes
+from scatterscope.stats.timing import Part
 
 #: The widths, in pixels, by which slope maps are smoothed into templates.
 TEMPLATE_SCALES = (0, 0.8, 1.5, 3, 6)
@@ -28,7 +29,7 @@ class Collected:
     series: np.ndarray | None = None
 
 
-class Lessons(Protocol):
+class TrainingSet(Protocol):
     """Standardised training samples `u`, and how they give a slope. The last ones validate."""
 
     @property
@@ -61,7 +62,7 @@ class Experiment(Protocol):
     def reliable(self, features: Sequence[Features], fits: Sequence[Fit]) -> int:
         """How many of these ever larger fits of `features` have slopes that can be trusted."""
 
-    def lessons(self) -> Lessons | None:
+    def training_set(self) -> TrainingSet | None:
         """Samples to train on, or None if they are too few or too small for a network."""
 
 

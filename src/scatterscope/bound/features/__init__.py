@@ -1,0 +1,1 @@
+"""Statistics of a frame, beyond the matched filters, in which the score method looks."""

@@ -1,0 +1,1 @@
+"""Blocks of time, the jackknife, and correlation in time."""
