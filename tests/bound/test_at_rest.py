@@ -5,6 +5,7 @@ import pytest
 from scipy import ndimage
 
 from scatterscope import InputError, estimate_bound, load_frames
+from scatterscope.scene.screen import screen
 from scatterscope.simulate.exact import EXACT_MODELS, Grain, Photons, SpecklePixels
 from scatterscope.simulate.target import TargetBench
 
@@ -176,9 +177,7 @@ def test_a_recording_joined_to_itself_gives_the_bound_of_one_copy():
 def test_frames_of_a_few_photons_are_equal_by_chance_and_all_count():
     frames = counts(0.02 * SPOT)
     assert len(np.unique(frames, axis=0)) < COUNT / 2
-    prepared = load_frames(frames)
-    prepared.to_array()
-    assert prepared.without_repeats() is prepared
+    assert len(screen(load_frames(frames))) == COUNT
 
 
 def test_neighbouring_hot_pixels_are_repaired_together():

@@ -70,7 +70,6 @@ def test_stepped_arrays_repeat_for_several_parameters(cli, tmp_path):
         (np.tile(MODEL.sample(1), (200, 1, 1)), "constant"),
         (MODEL.sample(30), "too few"),
         (MODEL.sample(200)[:, :5], "too small"),
-        (np.where(np.arange(200)[:, None, None] == 7, np.nan, MODEL.sample(200)), "NaN"),
     ],
 )
 def test_bad_frames_exit_with_2_and_their_cause(cli, tmp_path, stack, cause):

@@ -12,7 +12,7 @@ from scatterscope.bound.information import Moments, cross_fit
 from scatterscope.scene.derivative import gradient
 from scatterscope.scene.design import candidates
 from scatterscope.scene.modes import smooth_modes
-from scatterscope.stats.timing import correlation_times
+from scatterscope.stats.correlation import correlation_times
 
 sides = st.integers(3, 30)
 

@@ -20,6 +20,7 @@ from scatterscope.frames.options import FrameOptions
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.stack import Source
 from scatterscope.scene.samples import Pair, Samples, labelled, stepped
+from scatterscope.scene.screen import screen_together
 
 
 def _listed(value: Any) -> list[Any]:
@@ -205,11 +206,8 @@ def estimate_bound(
 
                 yield ica_at_rest(scene, scale, ica, where)
 
-    # Copied frames are rare, so they are noticed on the way and not in a pass of their own.
+    sets = screen_together(sets)
     results = list(estimates(sets))
-    if (distinct := [prepared.without_repeats() for prepared in sets]) != sets:
-        sets, results = distinct, list(estimates(distinct))
-
     findings = [finding for result in results for finding in result.findings]
     findings += [finding for prepared in sets for finding in prepared.findings]
     result = dataclasses.replace(

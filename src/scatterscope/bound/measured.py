@@ -13,9 +13,9 @@ from scatterscope.bound.slopes.regression import SLOW, Regression
 from scatterscope.bound.slopes.steps import bend_of, sharpness_of_shift, step_findings
 from scatterscope.core.errors import InputError
 from scatterscope.scene.design import Design, best_design, candidates
+from scatterscope.scene.policy import sample_findings
 from scatterscope.scene.samples import Samples
 from scatterscope.scene.view import View
-from scatterscope.stats.timing import sample_findings
 
 MOST_PARAMETERS = 24
 

@@ -17,7 +17,8 @@ from scatterscope.bound.slopes.at_rest import AtRest
 from scatterscope.bound.slopes.trust import MOST_STATIC
 from scatterscope.core.findings import Finding
 from scatterscope.core.units import Scale
-from scatterscope.stats.timing import BLOCKS, sample_findings
+from scatterscope.scene.policy import sample_findings
+from scatterscope.stats.blocks import BLOCKS
 
 NAMES = ("x", "y")
 

@@ -20,7 +20,7 @@ from scatterscope.scene.survey import Survey, survey
 from scatterscope.scene.targets import NoTarget, Target, find_target
 from scatterscope.scene.transforms import Standardiser, Transform, choose_transform
 from scatterscope.scene.view import View, Window
-from scatterscope.stats.timing import typical_correlation_time
+from scatterscope.stats.correlation import typical_correlation_time
 
 FEWEST_FRAMES = 100
 SMALLEST_SIDE = 10

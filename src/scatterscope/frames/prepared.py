@@ -1,7 +1,7 @@
 """Frames as the methods see them: selected, flat-fielded, less their background, and binned."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +11,10 @@ from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.frames.background import SavitzkyGolay
 from scatterscope.frames.binning import bin_frames
+from scatterscope.frames.options import Region
 from scatterscope.frames.preparation import Preparation
 from scatterscope.frames.raw_counts import RawCounts
+from scatterscope.frames.repairs import Repairs
 from scatterscope.frames.repeats import Repeats
 from scatterscope.frames.stack import CHUNK_PIXELS, FrameStack
 
@@ -36,7 +38,7 @@ class PreparedFrames:
         background: "PreparedFrames | None" = None,
         window: int | None = None,
         stream_index: np.ndarray | None = None,
-        findings: Sequence[Finding] = (),
+        findings: Iterable[Finding] = (),
         record: Mapping[str, Any] | None = None,
     ) -> None:
         self.stack, self.index, self.background = stack, index, background
@@ -47,6 +49,8 @@ class PreparedFrames:
         self._findings, self._record = tuple(findings), dict(record or {})
         self._counts, self._repeats = RawCounts(self.name, index), Repeats(stack, index)
         self._filters: dict[int, SavitzkyGolay] = {}
+        self._repairs: Repairs | None = None
+        self.screened = False
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -70,9 +74,9 @@ class PreparedFrames:
         """The background frames, less the same background as these frames."""
         if (frames := self.background) is None:
             return None
-        return PreparedFrames(
-            frames.stack, frames.index, self._steps, background=frames, window=self._window
-        )
+        residuals = frames._like(frames.index, self._steps, frames)
+        residuals._window = self._window
+        return residuals
 
     @cached_property
     def unbinned_mean(self) -> np.ndarray:
@@ -81,29 +85,70 @@ class PreparedFrames:
         total = sum(chunk.sum(axis=0, dtype=np.float64) for chunk in chunks)
         return np.asarray(total / len(self), np.float32)
 
-    def without_repeats(self) -> "PreparedFrames":
-        """Less the frames, and background frames, that reading has shown to be exact copies."""
-        repeated, background = self._repeats.find(), self.background
-        background = None if background is None else background.without_repeats()
-        if not repeated.any() and background is self.background:
-            return self
-        message = (
-            f"{repeated.sum():,} frames of {self.name} are exact copies of earlier ones, first "
-            f"frame {self.index[repeated.argmax()]}. They were left out, as their noise would pass "
-            "for structure. Check whether files were joined or listed twice."
-        )
-        findings = [Finding("repeated_frames", message)] * bool(repeated.any())
+    @property
+    def bad_pixels(self) -> np.ndarray:
+        """A mask of the prepared pixels that hold no light, but a constant stand-in."""
+        if self._repairs is None:
+            return np.zeros(self.shape[1:], bool)
+        return bin_frames(self._repairs.bad, self.bin) > 0.5
+
+    def copies(self) -> np.ndarray:
+        """Which of the frames that have been read are exact copies of earlier ones."""
+        return self._repeats.find()
+
+    def cleaned(
+        self,
+        kept: np.ndarray,
+        findings: Sequence[Finding],
+        repairs: Repairs | None,
+        background: "PreparedFrames | None",
+    ) -> "PreparedFrames":
+        """The result of screening: the frames in the mask `kept`, under `repairs`."""
         inherited = () if background is None else background._findings
-        return PreparedFrames(
+        frames = self._like(self.index[kept], self._steps, background, [*findings, *inherited])
+        frames._repairs, frames.screened = repairs, True
+        return frames
+
+    def only(self, kept: np.ndarray, findings: Sequence[Finding] = ()) -> "PreparedFrames":
+        """The frames in the mask `kept`. `findings` say why the others were left out."""
+        return self._like(self.index[kept], self._steps, self.background, findings)
+
+    def cropped(self, rows: slice, columns: slice) -> "PreparedFrames":
+        """A window of the prepared pixels, of frames that have not been screened."""
+        rows, columns = (slice(s.start * self.bin, s.stop * self.bin) for s in (rows, columns))
+        region = Region(
+            self.region.x + columns.start,
+            self.region.y + rows.start,
+            columns.stop - columns.start,
+            rows.stop - rows.start,
+        )
+
+        def crop(frames: PreparedFrames) -> PreparedFrames:
+            gain = None if frames._steps.gain is None else frames._steps.gain[rows, columns]
+            steps = dataclasses.replace(frames._steps, region=region, gain=gain)
+            return frames._like(frames.index, steps, frames.background and crop(frames.background))
+
+        return crop(self)
+
+    def _like(
+        self,
+        index: np.ndarray,
+        steps: Preparation,
+        background: "PreparedFrames | None",
+        findings: Sequence[Finding] = (),
+    ) -> "PreparedFrames":
+        frames = PreparedFrames(
             self.stack,
-            self.index[~repeated],
-            self._steps,
+            index,
+            steps,
             background=background,
-            window=self._window,
+            window=self._window if background is None or len(background) >= 10 else None,
             stream_index=self.stream_index,
-            findings=[*self._findings, *findings, *inherited],
+            findings=dict.fromkeys([*self._findings, *findings]),
             record=self._record,
         )
+        frames.name, frames.screened, frames._repairs = self.name, self.screened, self._repairs
+        return frames
 
     def describe(self) -> dict[str, Any]:
         """The record of the preparation, for a result or a model file."""
@@ -142,12 +187,27 @@ class PreparedFrames:
         """All frames, in memory."""
         return self.read()
 
-    def _fill(self, out: np.ndarray, start: int, stop: int, k: int) -> None:
+    def unchecked(self, start: int, stop: int) -> np.ndarray:
+        """Unbinned frames with their background in, and NaN for values that are not finite."""
+        raw, frames = self._flat_fielded(start, stop)
+        self._repeats.add(raw, start)
+        with np.errstate(over="ignore"):
+            frames = np.array(frames, np.float32, order="C")
+        if raw.dtype.kind == "f":
+            frames[np.isinf(frames)] = np.nan
+        return frames
+
+    def _flat_fielded(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         raw = self.stack.stored(self.index[start:stop])[:, self.region.rows, self.region.columns]
         frames = self.stack.grey(raw)
         with np.errstate(over="ignore", invalid="ignore"):
-            if self._steps.gain is not None:
-                frames = frames * self._steps.gain
+            return raw, frames if self._steps.gain is None else frames * self._steps.gain
+
+    def _fill(self, out: np.ndarray, start: int, stop: int, k: int) -> None:
+        raw, frames = self._flat_fielded(start, stop)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self._repairs is not None:
+                frames = self._repairs.apply(frames, self.index[start:stop])
             out[...] = frames if k == 1 else bin_frames(frames, k)
         if raw.dtype.kind == "f" and not np.isfinite(out).all():
             number = self.index[start + np.isfinite(out).all(axis=(1, 2)).argmin()]
@@ -155,8 +215,7 @@ class PreparedFrames:
                 f"{self.name}: frame {number} holds NaN or infinity. Repair it, or leave it out "
                 "with --slice, or such pixels with --region."
             )
-        self._counts.add(raw, start)
-        self._repeats.add(raw, start)
+        self._counts.add(raw if self._repairs is None else raw[:, ~self._repairs.bad], start)
 
     def _subtract(
         self, background: "PreparedFrames", frames: np.ndarray, times: np.ndarray, k: int

@@ -13,7 +13,7 @@ from scipy import stats
 
 from scatterscope.core.errors import InputError
 from scatterscope.locate.response import bends, mean_response
-from scatterscope.stats.timing import correlation_times
+from scatterscope.stats.correlation import correlation_times
 
 FEWEST_FRAMES = 20
 #: An outlier lies this many robust spreads from the mean, along x or y.

@@ -23,15 +23,6 @@ class Samples:
     offsets: np.ndarray
     names: Sequence[str]
 
-    def __post_init__(self) -> None:
-        first = self.sets[0]
-        for other in self.sets:
-            if other.shape[1:] != first.shape[1:]:
-                raise InputError(
-                    "{}: its samples are {}×{}, but those of {} are {}×{}. Give sets of one "
-                    "size.".format(other.name, *other.shape[1:], first.name, *first.shape[1:])
-                )
-
     def __len__(self) -> int:
         return len(self.offsets)
 

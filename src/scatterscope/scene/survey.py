@@ -9,7 +9,7 @@ import torch
 from scatterscope.core.progress import track
 from scatterscope.scene.transforms import Transform, floored
 from scatterscope.scene.view import View
-from scatterscope.stats.timing import BLOCKS
+from scatterscope.stats.blocks import BLOCKS
 
 GROUPS = 4
 

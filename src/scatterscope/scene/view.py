@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 from scatterscope.frames.prepared import PreparedFrames
-from scatterscope.stats.timing import BLOCKS
+from scatterscope.stats.blocks import BLOCKS
 
 #: Pixels in a chunk: small enough that its maps stay in the processor's cache.
 CHUNK_PIXELS = 2**18

@@ -10,8 +10,8 @@ from scatterscope.core.findings import Finding
 from scatterscope.core.progress import track
 from scatterscope.core.units import Scale
 from scatterscope.frames.prepared import PreparedFrames
+from scatterscope.scene.screen import screen
 from scatterscope.speckle.correlation import PowerSum, Spatial, decay_time, half_width, over_frames
-from scatterscope.speckle.defects import Defects
 from scatterscope.speckle.envelope import local_mean, scaled
 from scatterscope.speckle.law import histogram, offset_doubt
 from scatterscope.speckle.normalise import Normaliser, fit_normaliser
@@ -64,8 +64,10 @@ def _normaliser(
     if offset is None and frames.bin > 1:
         # Binning averages away the dark pixels that show the offset.
         fine = _sample(frames, sample.device, binned=False)
-        offset = fit_normaliser(frames.name, Defects(fine).repair(fine), None).offset
-    return fit_normaliser(frames.name, sample, offset), source
+        offset = fit_normaliser(frames.name, fine, None).offset
+    bad = frames.bad_pixels
+    good = sample.new_tensor(~bad) if bad.any() else None
+    return fit_normaliser(frames.name, sample, offset, good), source
 
 
 def measure(
@@ -76,20 +78,21 @@ def measure(
     z_step: float | None = None,
 ) -> Speckle:
     """Measure `frames`. With `z_step`, they are planes that many µm apart instead of moments."""
-    count, rows, columns = frames.shape
-    if min(rows, columns) < 8:
+    if min(frames.shape[1:]) < 8:
+        rows, columns = frames.shape[1:]
         raise InputError(
             f"{frames.name}: frames of {rows}×{columns} are too small for speckle statistics, "
             "which need 8×8 pixels. Use a larger --region or a smaller --bin."
         )
     if offset is not None:
         require_range("--offset", offset)
+    frames = screen(frames)
+    count, rows, columns = frames.shape
     if z_step is not None:
         require_range("--z-step", z_step, 0, exclusive=True)
         require_range(f"{frames.name}: the number of planes in a z-stack", count, 3)
     sample = _sample(frames, device)
-    defects = Defects(sample)
-    normalise, offset_source = _normaliser(frames, defects.repair(sample), offset)
+    normalise, offset_source = _normaliser(frames, sample, offset)
 
     power = PowerSum((rows, columns), normalise.smoother.grain)
     traces = Traces(frames.index, normalise.envelope(sample)[1])
@@ -98,7 +101,7 @@ def measure(
     starts = range(0, count, block)
     for start in track(starts, "Measuring speckle", len(starts)):
         counts = torch.from_numpy(frames.read(start, start + block)).to(device)
-        fluctuation, lit = normalise(defects.repair(counts))
+        fluctuation, lit = normalise(counts)
         power.add(fluctuation, lit)
         traces.add(start, fluctuation, lit)
         moments[0] += lit.sum(0) * (len(fluctuation) / len(lit))
@@ -116,7 +119,7 @@ def measure(
     axial = math.nan if z_step is None else 2 * half_width(correlation) * traces.step * z_step
     patterns = max(1, count / max(1, 2 * decay / traces.step)) if decay > 0 else 1
     pixel = frames.bin * scale.per_pixel
-    findings = defects.findings() + _findings(spatial, float(moments[0].sum()), misfit)
+    findings = _findings(spatial, float(moments[0].sum()), misfit)
     if offset_source == "estimated":
         findings += _offset_findings(spatial.variance, normalise.offset)
     if count > 1:
@@ -143,7 +146,7 @@ def measure(
         spectrum=spatial.spectrum,
         histogram=density,
         correlation=correlation,
-        findings=(*frames.findings, *findings),
+        findings=(*map(_own_code, frames.findings), *findings),
         preparation=frames.describe(),
         settings={
             "offset": offset,
@@ -152,6 +155,10 @@ def measure(
             "magnification": scale.magnification,
         },
     )
+
+
+def _own_code(finding: Finding) -> Finding:
+    return Finding("bad_pixels", finding.message) if finding.code == "hot_pixels" else finding
 
 
 def _contrast_map(moments: torch.Tensor, normalise: Normaliser, patterns: float) -> np.ndarray:

@@ -20,14 +20,19 @@ _NARROW = 30
 
 @dataclass(frozen=True, eq=False)
 class Normaliser:
-    """`shared` is one (envelope, lit) for all frames, or None if each frame has its own."""
+    """`shared` is one (envelope, lit) for all frames, or None if each frame has its own.
+
+    `good` is 0 at the pixels that show no light, if there are any.
+    """
 
     smoother: Smoother
     offset: float
+    good: torch.Tensor | None = None
     shared: tuple[torch.Tensor, torch.Tensor] | None = None
 
     def envelope(self, frames: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.shared or self.smoother(frames)
+        envelope, lit = self.shared or self.smoother(frames)
+        return envelope, lit if self.good is None else lit * self.good
 
     def __call__(self, frames: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The normalised intensity less 1, which is 0 where it is not lit, and where it is lit."""
@@ -64,7 +69,9 @@ def _dark_noise(frames: torch.Tensor) -> float:
     return float(residual[darkness <= np.quantile(darkness, 0.02)].std())
 
 
-def fit_normaliser(name: str, sample: torch.Tensor, offset: float | None) -> Normaliser:
+def fit_normaliser(
+    name: str, sample: torch.Tensor, offset: float | None, good: torch.Tensor | None = None
+) -> Normaliser:
     """Find the grain, the envelope and, unless it is given, the offset of a sample of frames."""
     floor = float(np.quantile(_thinned(sample), DARK_END))
     if not sample.amax() > floor or not (sample.amax((1, 2)) > sample.amin((1, 2))).any():
@@ -78,12 +85,12 @@ def fit_normaliser(name: str, sample: torch.Tensor, offset: float | None) -> Nor
     grain = (1.0, 1.0)
     for _ in range(12):
         # Under about six pixels, it would leave little but the camera's noise.
-        close = Normaliser(_smoother(few, grain, floor, min(_NARROW, min(grain) ** 3)), floor)
+        close = Normaliser(_smoother(few, grain, floor, min(_NARROW, min(grain) ** 3)), floor, good)
         spatial = close.spatial(few)
         previous, grain = grain, _usable(spatial.grain, grain)
         if max(np.divide(grain, previous)) < 1.15:
             break
-    normaliser = Normaliser(_smoother(few, grain, floor), floor)
+    normaliser = Normaliser(_smoother(few, grain, floor), floor, good)
 
     if len(sample) > 1:
         mean = sample.mean(0, keepdim=True)

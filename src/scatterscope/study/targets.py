@@ -9,13 +9,11 @@ import pandas as pd
 from pydantic import Field
 
 from scatterscope.bound.position import bound_at_rest
-from scatterscope.bound.result import BoundResult
 from scatterscope.bound.scene import examine
 from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.core.units import Scale
-from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.tables import read_labels
 from scatterscope.learn.checkpoints import resumable
 from scatterscope.locate.accuracy import assess
@@ -23,6 +21,7 @@ from scatterscope.locate.estimator import Recipe
 from scatterscope.locate.model import Localiser
 from scatterscope.locate.presets import DEFAULT, PRESETS
 from scatterscope.locate.training import Training, train
+from scatterscope.scene.screen import screen
 from scatterscope.study.job import Inputs, Job, result_findings
 from scatterscope.study.recordings import Source, open_frames, simulation, source_of
 from scatterscope.study.sections import Section, blaming, read, unknown_key
@@ -136,15 +135,9 @@ def locate_job(run: Run, repeat: int, inputs: Inputs) -> Job:
 def bound(
     folder: Path, source: Table, seed: int, device: str, simulated: Path | None = None
 ) -> list[Row]:
-    frames, scale = open_frames(source, simulated), Scale(**source["scale"])
-
-    def estimate(frames: PreparedFrames) -> BoundResult:
-        scene = examine(frames, source["whole_scene"])
-        return bound_at_rest(scene, scale, learn=True, seed=seed, device=resolve_device(device))
-
-    found = estimate(frames)
-    if (distinct := frames.without_repeats()) is not frames:
-        frames, found = distinct, estimate(distinct)
+    frames, scale = screen(open_frames(source, simulated)), Scale(**source["scale"])
+    scene = examine(frames, source["whole_scene"])
+    found = bound_at_rest(scene, scale, learn=True, seed=seed, device=resolve_device(device))
     crb = np.array(found.crb, float)
     low, high = np.mean([interval or (np.nan, np.nan) for interval in found.crb_interval], 0)
     values = dict(zip(BOUND, (crb.mean(), *crb, low, high), strict=True))

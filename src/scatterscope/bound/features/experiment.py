@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 import torch
@@ -11,8 +11,15 @@ from scatterscope.bound.features.local_maps import Network
 from scatterscope.bound.features.maps import Features
 from scatterscope.bound.information import Fit, Moments
 from scatterscope.scene.modes import Modes
-from scatterscope.stats.timing import Part
 
+#: Frames whose features are held at once.
+RUN = 4096
+#: Learned features are trained on the start of each block, and judged on the rest.
+Part = Literal["all", "train", "test"]
+TRAINING_SHARE = 0.4
+#: The pixels in each part, at most.
+BUDGET = {"train": 1.3e7, "test": 2.6e7}
+STAGES = {"all": "Fixed features", "train": "Matched features", "test": "Judging learned features"}
 #: The widths, in pixels, by which slope maps are smoothed into templates.
 TEMPLATE_SCALES = (0, 0.8, 1.5, 3, 6)
 
@@ -69,3 +76,13 @@ class Experiment(Protocol):
 def most_features(frames: int, correlation_time: float, limit: int) -> int:
     """How many fixed features the frames can support."""
     return int(min(limit, max(frames / correlation_time / 6, min(frames / 8, 48))))
+
+
+def share_of(part: Part, frames: int, pixels: float) -> tuple[float, float]:
+    """The (start, stop) of `part` as fractions of each block, for frames of so many pixels."""
+    if part == "all":
+        return 0.0, 1.0
+    most = max(400, BUDGET[part] / pixels) / frames
+    return (
+        (0.0, min(TRAINING_SHARE, most)) if part == "train" else (max(TRAINING_SHARE, 1 - most), 1)
+    )

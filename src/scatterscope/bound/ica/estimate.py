@@ -24,8 +24,9 @@ from scatterscope.core.findings import Finding
 from scatterscope.core.progress import track
 from scatterscope.core.units import Scale
 from scatterscope.frames.prepared import PreparedFrames
+from scatterscope.scene.policy import sample_findings
 from scatterscope.scene.samples import Pair
-from scatterscope.stats.timing import sample_findings, typical_correlation_time
+from scatterscope.stats.correlation import typical_correlation_time
 
 #: Below this p-value the samples are not Gaussian.
 SIGNIFICANCE = 1e-6

@@ -10,6 +10,7 @@ from functools import reduce
 
 import numpy as np
 import torch
+from scipy import ndimage
 
 from scatterscope.bound.ica.components import Basis
 from scatterscope.bound.ica.histograms import Bins
@@ -19,7 +20,7 @@ from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.scene.hot_pixels import repair
 from scatterscope.scene.samples import Pair
 from scatterscope.scene.targets import Baseline, Target
-from scatterscope.stats.timing import BLOCKS
+from scatterscope.stats.blocks import BLOCKS
 
 GROUPS = 8
 #: The paper's numbers of frames for the basis and for the test of dependence.
@@ -85,6 +86,9 @@ class Shifted:
         if target.degree and scene.background is None:
             static += Baseline(target.clear, target.degree)(repaired)
         self.static = static[window][::stride, ::stride].astype(np.float32)
+        self.dead = ~scene.frames.survey.live[window][::stride, ::stride]
+        nearest = ndimage.distance_transform_edt(self.dead, return_indices=True)[1]
+        self.lenders = nearest[:, self.dead]
         self.shape = tuple(side - 2 * REACH for side in self.static.shape)
         self.name, self.frames, self.features = (
             view.frames.name,
@@ -103,7 +107,11 @@ class Shifted:
         for block in map(self.view.block, range(BLOCKS)):
             run = range(max(start, block.start), min(stop, block.stop))
             pieces += [chunk[:, ::step, ::step] - self.static for chunk in self.view.chunks(run)]
-        return torch.as_tensor(np.concatenate(pieces), device=self.device)
+        frames = np.concatenate(pieces)
+        # A pixel without noise would mark its place exactly, so it borrows that of another frame.
+        lent = frames[:, *self.lenders]
+        frames[:, self.dead] += np.roll(lent - lent.mean(axis=0), len(lent) // 2, axis=0)
+        return torch.as_tensor(frames, device=self.device)
 
     def _seen(self, frames: torch.Tensor, parameter: int = 0, shift: int = 0) -> torch.Tensor:
         """The window, with the scene moved by `shift` pixels along x or y."""

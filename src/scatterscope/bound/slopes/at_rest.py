@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from scatterscope.bound.features.experiment import TEMPLATE_SCALES, Collected, most_features
+from scatterscope.bound.features.experiment import (
+    RUN,
+    STAGES,
+    TEMPLATE_SCALES,
+    Collected,
+    Part,
+    most_features,
+    share_of,
+)
 from scatterscope.bound.features.local_maps import MARGIN, Network, sum_samples
 from scatterscope.bound.features.maps import Features, Pointwise, trim
 from scatterscope.bound.information import Fit, Moments
@@ -26,7 +34,7 @@ from scatterscope.scene.modes import smooth_modes
 from scatterscope.scene.targets import Target
 from scatterscope.scene.transforms import Standardiser, varied
 from scatterscope.scene.view import View
-from scatterscope.stats.timing import BLOCKS, RUN, STAGES, Part, block_count, share_of
+from scatterscope.stats.blocks import BLOCKS, block_count
 
 LARGEST_WINDOW = 1024**2
 

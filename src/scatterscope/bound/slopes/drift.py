@@ -3,9 +3,10 @@
 import numpy as np
 from scipy import ndimage
 
+from scatterscope.bound.features.experiment import RUN
 from scatterscope.scene.matching import best_shift
 from scatterscope.scene.targets import Target
-from scatterscope.stats.timing import BLOCKS, RUN
+from scatterscope.stats.blocks import BLOCKS
 
 
 def drift_path(means: np.ndarray, target: Target | None) -> np.ndarray | None:

@@ -12,7 +12,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from scatterscope.bound.features.experiment import TEMPLATE_SCALES, Collected, most_features
+from scatterscope.bound.features.experiment import (
+    RUN,
+    STAGES,
+    TEMPLATE_SCALES,
+    Collected,
+    Part,
+    most_features,
+    share_of,
+)
 from scatterscope.bound.features.local_maps import MARGIN, Network
 from scatterscope.bound.features.maps import Features, Pointwise, trim
 from scatterscope.bound.information import Fit, Moments
@@ -24,7 +32,8 @@ from scatterscope.scene.modes import principal_axes, smooth_modes
 from scatterscope.scene.samples import Samples, thinned
 from scatterscope.scene.transforms import Quantiles, Transform, choose_transform, varied
 from scatterscope.scene.view import Window
-from scatterscope.stats.timing import RUN, STAGES, Part, block_count, correlation_times, share_of
+from scatterscope.stats.blocks import block_count
+from scatterscope.stats.correlation import correlation_times
 
 #: Residuals that are correlated over more samples than this wander, rather than scatter.
 SLOW = 10

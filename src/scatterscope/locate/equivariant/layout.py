@@ -18,7 +18,7 @@ from scatterscope.locate.examples import stretches
 from scatterscope.locate.maps import rolled
 from scatterscope.scene.hot_pixels import repair
 from scatterscope.scene.targets import Baseline, Target
-from scatterscope.stats.timing import BLOCKS
+from scatterscope.stats.blocks import BLOCKS
 
 #: A target that spans more pixels than this is binned further.
 _WIDEST = 56

@@ -1,0 +1,115 @@
+"""Shifts and slopes of a mean image between its pixels. Noise is never interpolated.
+
+The image is taken for a smooth random function with the spectrum exp(−k²), as a spot of σ = 1 px
+has, and its best linear estimate is evaluated (kriging). That is band-limited interpolation which
+also holds up to the frame's edge. A bright spot's ringing would fall on quiet pixels, so it is the
+image's root that is interpolated, unless its rings make the root the sharper of the two.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+from scipy import fft, linalg
+
+#: The kernel's Gaussians, as (height, σ): the optics' detail, and the background's slow change.
+_KERNEL = ((1.0, np.sqrt(2)), (3.0, 8.0))
+#: The share of the variance that is taken for noise. It keeps the weights at the edges moderate.
+_NUGGET = 2e-5
+
+
+def _kernel(distance: np.ndarray, slope: bool = False) -> np.ndarray:
+    parts = [(height * np.exp(-0.5 * (distance / s) ** 2), s) for height, s in _KERNEL]
+    return np.sum([-distance / s**2 * part if slope else part for part, s in parts], axis=0)
+
+
+@lru_cache(maxsize=64)
+def _inverse(size: int) -> np.ndarray:
+    return linalg.inv(linalg.toeplitz(_kernel(np.arange(size))) + _NUGGET * np.eye(size))
+
+
+def shift_matrices(size: int, shifts: np.ndarray, slope: bool = False) -> np.ndarray:
+    """(shift, new, old) matrices that move a line of pixels by each of `shifts`.
+
+    With `slope`, they give the derivative of the moved line with respect to the shift.
+    """
+    lags = np.subtract.outer(np.arange(size), np.arange(size)) + size - 1
+    table = _kernel(np.arange(1 - size, size) - np.asarray(shifts)[:, None], slope)
+    weights = (table[:, lags].reshape(-1, size) @ _inverse(size)).reshape(-1, size, size)
+    # A constant stays exactly what it is.
+    weights = -weights if slope else weights
+    weights += ((not slope) - weights.sum(axis=2, keepdims=True)) / size
+    return weights.astype(np.float32)
+
+
+@lru_cache(maxsize=64)
+def _slope_matrix(size: int) -> np.ndarray:
+    return shift_matrices(size, np.zeros(1), slope=True)[0]
+
+
+def shift_slopes(maps: np.ndarray) -> np.ndarray:
+    """How (..., row, column) maps change as they move along +x and +y, on a new axis −3."""
+    rows, columns = map(_slope_matrix, maps.shape[-2:])
+    maps = maps - maps[..., :1, :1]
+    return np.stack([maps @ columns.T, rows @ maps], axis=-3)
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """A mean `image`, interpolated as √(image − `origin`) or, if that is None, as it is."""
+
+    image: np.ndarray
+    origin: float | None
+
+    @classmethod
+    def of(cls, image: np.ndarray, variance: np.ndarray, knee: float) -> "Template":
+        """`knee` is the light above the darkest pixel that doubles the noise's `variance`."""
+        forms = [cls(image, float(image.min()) - knee), cls(image, None)]
+        # Aliasing adds to the squared slope.
+        rooted, plain = ((form.slopes() ** 2 / variance).sum() for form in forms)
+        return forms[bool(plain < 0.99 * rooted)]
+
+    @cached_property
+    def _smooth(self) -> np.ndarray:
+        values = self.image if self.origin is None else np.sqrt(self.image - self.origin)
+        return values.astype(np.float32)
+
+    def slopes(self, versions: np.ndarray | None = None) -> np.ndarray:
+        """∂image/∂(x, y) as (2, row, column), or for each of some noisy `versions` of the image."""
+        versions = self.image if versions is None else versions
+        if self.origin is None:
+            return shift_slopes(versions)
+        root = self._smooth
+        return 2 * root * shift_slopes(root + (versions - self.image) / (2 * root))
+
+    def shifted(self, shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The image at (frame, [x, y]) shifts, and its (frame, 2, row, column) slopes there."""
+        height, width = self.image.shape
+        level = self._smooth.min()
+        down, down_slope = (shift_matrices(height, shifts[:, 1], s) for s in (False, True))
+        across, across_slope = (
+            (self._smooth - level) @ shift_matrices(width, shifts[:, 0], s).mT
+            for s in (False, True)
+        )
+        moved = down @ across + level
+        slopes = np.stack([down @ across_slope, down_slope @ across], axis=1)
+        if self.origin is None:
+            return moved, slopes
+        return moved * moved + np.float32(self.origin), slopes * (2 * moved[:, None])
+
+
+def whole_pixel_shifts(
+    reference: np.ndarray, images: np.ndarray, reach: float = np.inf
+) -> tuple[np.ndarray, np.ndarray]:
+    """The (x, y) within `reach` by which each of the (image, channel, row, column) `images` lies
+    from `reference`, and their correlation there. All must be zero where they show nothing."""
+    sides = np.array(images.shape[-2:])
+    padded = [fft.next_fast_len(int(side + min(side, reach)), real=True) for side in sides]
+    spectra = (fft.rfft2(images, padded) * fft.rfft2(reference, padded).conj()).sum(axis=1)
+    down, across = np.meshgrid(*(fft.fftfreq(n, 1 / n).round() for n in padded), indexing="ij")
+    allowed = np.flatnonzero(np.hypot(down, across) <= reach)
+    match = fft.irfft2(spectra, padded).reshape(len(images), -1)[:, allowed]
+    best = allowed[match.argmax(axis=1)]
+    sizes = np.linalg.norm(images.reshape(len(images), -1), axis=1) * np.linalg.norm(reference)
+    shifts = np.column_stack([across.flat[best], down.flat[best]]).astype(int)
+    return shifts, match.max(axis=1) / (sizes + 1e-30)

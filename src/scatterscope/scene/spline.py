@@ -1,0 +1,107 @@
+"""The response along one label: every pixel's mean as a spline, over the label's whole range.
+
+A spline that is too stiff loses slope, and one that is too loose gains it from noise. The second
+error can be measured and taken off, so the spline gets half as many coefficients again as
+generalised cross-validation (GCV) asks for.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.interpolate import BSpline
+
+DEGREE = 5
+MOST_COEFFICIENTS = 600
+
+
+@dataclass(frozen=True, eq=False)
+class Spline:
+    """B-splines on `knots`. With no inner knots they span the polynomials of their `degree`."""
+
+    knots: np.ndarray
+    degree: int
+
+    @classmethod
+    def over(cls, values: np.ndarray, size: int) -> "Spline":
+        """`size` splines, with their knots at quantiles of the sorted, distinct `values`."""
+        degree = min(DEGREE, size - 1)
+        anchors = np.quantile(values, np.linspace(0, 1, size))
+        # De Boor's averages keep the fit well posed, even with one coefficient for each value.
+        inner = np.convolve(anchors[1:-1], np.ones(degree) / degree, "valid")[: size - degree - 1]
+        ends = np.ones(degree + 1)
+        return cls(np.concatenate([ends * values[0], inner, ends * values[-1]]), degree)
+
+    @property
+    def size(self) -> int:
+        return len(self.knots) - self.degree - 1
+
+    def basis(self, labels: np.ndarray, derivative: int = 0) -> np.ndarray:
+        """Each spline, or its derivative, as (label, spline)."""
+        return BSpline(self.knots, np.eye(self.size), self.degree)(labels, derivative)
+
+
+def level_means(
+    labels: np.ndarray, values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct labels, how many rows of `values` have each, and the mean of those rows."""
+    levels, member, counts = np.unique(labels, axis=0, return_inverse=True, return_counts=True)
+    member = member.ravel()
+    average = sparse.csr_array((1 / counts[member], (member, np.arange(len(member)))))
+    return levels, counts, average.astype(values.dtype) @ values
+
+
+def principal_series(values: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The (frame, component) scores of the `most` leading components, and their unit patterns."""
+    rng = np.random.default_rng(0)
+    scores = values @ rng.standard_normal((values.shape[1], most + 6), dtype=np.float32)
+    for _ in range(3):
+        patterns = linalg.qr(values.T @ scores, mode="economic", check_finite=False)[0]
+        scores = values @ patterns
+    turn = linalg.svd(scores, full_matrices=False, check_finite=False)[2][:most].T
+    return scores @ turn, patterns @ turn
+
+
+def signal_series(values: np.ndarray, order: np.ndarray, most: int = 32) -> np.ndarray:
+    """The (frame, component) series that stand out of the noise of (frame, pixel) `values`.
+
+    The noise is judged from the differences between frames that are neighbours in `order`.
+    """
+    steps = np.linspace(0, len(order) - 2, min(len(order) - 1, 400)).astype(int)
+    noise = (values[order[steps + 1]] - values[order[steps]]).std(axis=0) / np.sqrt(2)
+    scale = np.maximum(noise, 0.3 * np.median(noise[noise > 0]) if noise.any() else 1)
+    scores = principal_series((values - values.mean(axis=0)) / scale, most)[0].astype(float)
+    edge = (1 + np.sqrt(values.shape[1] / len(values))) ** 2
+    return scores[:, : max(1, np.count_nonzero(scores.var(axis=0) > 1.1 * edge))]
+
+
+def choose_spline(labels: np.ndarray, series: np.ndarray) -> Spline:
+    """The spline for (frame, component) `series`, whose frames are in the order taken.
+
+    Frames that share a label share the stage's error too, so they count as one point. Points whose
+    errors are correlated count for less.
+    """
+    levels, counts, means = level_means(labels, series)
+    weights = np.sqrt(counts / counts.mean())[:, None]
+    most = min(len(levels) - 1, len(labels) // 2, MOST_COEFFICIENTS)
+    sizes = np.unique(np.geomspace(2, max(2, most), 24).round().astype(int))
+    misfits = []
+    for size in sizes:
+        spline = Spline.over(levels, int(size))
+        design = (
+            BSpline.design_matrix(levels, spline.knots, spline.degree).multiply(weights).tocsr()
+        )
+        gram = (design.T @ design).toarray() + 1e-10 * np.eye(size)
+        misfits.append(
+            weights * means - design @ np.linalg.solve(gram, design.T @ (weights * means))
+        )
+    squares = np.array([(misfit**2).sum() for misfit in misfits])
+    # What even a loose spline leaves, from one label to the next, is noise.
+    loose = misfits[int(np.searchsorted(sizes, len(levels) / 25).clip(max=len(sizes) - 1))]
+    ends = np.searchsorted(sizes, len(levels) / 25) < len(sizes) and len(levels) >= 200
+    memory = np.clip((loose[1:] * loose[:-1]).sum() / ((loose**2).sum() + 1e-300), 0, 0.98)
+    settled = squares[-1] > 0.02 * (loose**2).sum()
+    cost = (1 + memory) / (1 - memory) if ends and settled else 1
+    scores = squares / (1 - cost * sizes / len(levels)).clip(min=1e-6) ** 2
+    best = int(sizes[scores.argmin()])
+    return Spline.over(levels, min(round(1.5 * best + 0.01), len(levels), max(most + 1, best)))

@@ -1,0 +1,152 @@
+"""What is unknown in each frame: the parameters themselves, the brightness and the floor.
+
+They are fitted to the residuals by weighted least squares. What they vary by beyond the noise is
+then taken out, and no more, so that the residuals keep the statistics of pure noise.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from scatterscope.scene.spline import principal_series
+
+#: Frames with a shorter side than this are vectors: their pixels have no neighbours.
+SMALLEST_IMAGE = 7
+#: So many patterns can be set apart as common modes, such as focus. A medium has more.
+MOST_MODES = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A recording less its fitted mean. Maps are (frame, row, column).
+
+    `mean`, and the (frame, direction, row, column) that `slopes(index)` gives, have one frame only
+    if all share it. The slopes are those of the parameters, and then of any other shifts.
+    `times` are the frames' places in the recording, `block` their blocks of time, and `order` sorts
+    them so that neighbours are alike. `misfits` is (frame, term): functions of time whose
+    patterns are errors of the mean, and not noise.
+    """
+
+    residuals: np.ndarray
+    mean: np.ndarray
+    slopes: Callable[[np.ndarray], np.ndarray]
+    live: np.ndarray
+    times: np.ndarray
+    block: np.ndarray
+    order: np.ndarray
+    misfits: np.ndarray | None = None
+
+    @property
+    def is_image(self) -> bool:
+        return min(self.live.shape) >= SMALLEST_IMAGE
+
+
+@dataclass(frozen=True, eq=False)
+class Unknowns:
+    """(frame, unknown) `values` of the slopes' parameters, then of brightness and floor, and their
+    (frame, unknown, unknown) `errors` for independent pixels. Brightness pivots at `level`."""
+
+    values: np.ndarray
+    errors: np.ndarray
+    level: float
+
+    def flicker(self, frames: float) -> np.ndarray:
+        """The covariance of brightness and floor, as far as so many independent frames show it."""
+        root = np.linalg.cholesky(self.errors[:, -2:, -2:].mean(axis=0))
+        sizes, axes = np.linalg.eigh(np.cov(np.linalg.solve(root, self.values[:, -2:].T)))
+        beyond = np.where(sizes > (1 + 3 / np.sqrt(frames)) ** 2, sizes - 1, 0)
+        return (root @ axes) * beyond @ (root @ axes).T
+
+
+def directions(
+    slopes: np.ndarray, mean: np.ndarray, level: float, weights: np.ndarray
+) -> np.ndarray:
+    """(frame, unknown, pixel): the slopes, then those of brightness and floor, in units of σ."""
+    count = max(len(slopes), len(mean), len(weights))
+    maps = np.empty((count, slopes.shape[1] + 2, *mean.shape[1:]), np.float32)
+    maps[:, :-2], maps[:, -2], maps[:, -1] = slopes, mean - level, 1
+    maps *= weights[:, None]
+    return maps.reshape(*maps.shape[:2], -1)
+
+
+def inverse_factor(design: np.ndarray) -> np.ndarray:
+    """L⁻¹ for LLᵀ = DDᵀ of each frame's `design`. Directions may be empty, or repeat others."""
+    gram = (design @ design.mT).astype(float)
+    diagonal = np.einsum("nii->ni", gram)
+    diagonal += 1e-5 * diagonal + 1e-30
+    return np.linalg.inv(np.linalg.cholesky(gram))
+
+
+def _own(maps: np.ndarray, index: np.ndarray) -> np.ndarray:
+    return maps if len(maps) == 1 else maps[index]
+
+
+def fit_unknowns(
+    fitted: Fitted, z: np.ndarray, weights: np.ndarray, keep: float = 1.0
+) -> tuple[Unknowns, np.ndarray]:
+    """The unknowns in `z`, the residuals times `weights`, and `z` with at most `keep` times the
+    noise left in each direction."""
+    level, calm = float(fitted.mean[0][fitted.live].min()), np.empty_like(z)
+    size = int(np.clip(2**19 // z[0].size, 40, 400))
+    values, errors = [], []
+    for index in np.array_split(fitted.order, max(1, len(z) // size)):
+        design = directions(
+            fitted.slopes(index), _own(fitted.mean, index), level, _own(weights, index)
+        )
+        inverse, pixels = inverse_factor(design), z[index].reshape(len(index), -1)
+        shared = len(design) == 1
+        products = pixels @ design[0].T if shared else (design @ pixels[..., None])[..., 0]
+        scores = (inverse @ products[..., None])[..., 0]
+        excess = 1 - keep / np.sqrt((scores**2).mean(axis=0)).clip(min=max(keep, 1e-30))
+        steps = ((scores * excess)[:, None] @ inverse).astype(np.float32)
+        pixels -= steps[:, 0] @ design[0] if shared else (steps @ design)[:, 0]
+        calm[index] = pixels.reshape(-1, *z.shape[1:])
+        values.append((scores[:, None] @ inverse)[:, 0])
+        errors.append(np.broadcast_to(inverse.mT @ inverse, (len(index), *inverse.shape[1:])))
+    back = np.argsort(fitted.order)
+    return Unknowns(np.concatenate(values)[back], np.concatenate(errors)[back], level), calm
+
+
+def without_modes(fitted: Fitted, z: np.ndarray) -> np.ndarray:
+    """`z` less the mean's misfits, and less a few common modes if all the rest is white."""
+    values, count = z.reshape(len(z), -1), len(z)
+    if fitted.misfits is not None:
+        basis = np.linalg.qr(fitted.misfits)[0].astype(np.float32)
+        values -= basis @ (basis.T @ values)
+        values *= np.sqrt(count / (count - basis.shape[1]))
+    some = values[:: max(1, min(values.size // 2_000_000, count // 300))]
+    scores, patterns = principal_series(some, MOST_MODES + 1)
+    variances = (scores**2).mean(axis=0)
+    # The largest variance that white noise shows by chance (Marchenko and Pastur).
+    edge = (1 + np.sqrt(fitted.live.sum() / len(some))) ** 2
+    strong = variances > 1.5 * max(edge, variances[-1])
+    if variances[-1] < 1.5 * edge and strong.any():
+        left = np.sqrt(edge / 2 / variances[strong]).astype(np.float32)
+        values -= values @ patterns[:, strong] * (1 - left) @ patterns[:, strong].T
+    return z
+
+
+def misfitting_frames(fitted: Fitted, weights: np.ndarray, parameters: int) -> np.ndarray:
+    """The frames that fit far worse than their neighbours: the worst, which may spoil the others.
+
+    So do those whose first so many `parameters` lie far from their labels.
+    """
+    unknowns, z = fit_unknowns(fitted, fitted.residuals * weights, weights, keep=0)
+    pixels = z.reshape(len(z), -1)[fitted.order]
+    sizes = np.column_stack(
+        [np.einsum("ni,ni->n", pixels, pixels), np.abs(pixels).max(axis=1) ** 2]
+    )
+    sizes = np.log(sizes + 1e-3 * np.median(sizes, axis=0) + 1e-30)
+    sizes -= ndimage.median_filter(sizes, (21, 1), mode="mirror")
+    # A squared size must be several times the usual one, and far out for its own scatter too.
+    excess = sizes / np.maximum(9 * np.median(np.abs(sizes), axis=0), np.log([2, 9]))
+    scores = unknowns.values / np.sqrt(np.einsum("nii->ni", unknowns.errors))
+    scores = np.abs(scores[fitted.order][:, [*range(parameters), -2]])
+    usual = 1.48 * ndimage.median_filter(scores, (41, 1), mode="mirror")
+    usual = np.maximum(usual, np.maximum(1, 1.48 * np.median(scores, axis=0)))
+    worst = np.maximum(np.exp(2 * (excess.max(axis=1) - 1)), (scores / usual).max(axis=1) / 8)
+    found = np.zeros(len(z), bool)
+    found[fitted.order] = worst > max(1, worst.max() / 3)
+    return found if (worst > 1).mean() < 0.15 else np.zeros_like(found)

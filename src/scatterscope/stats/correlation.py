@@ -1,0 +1,70 @@
+"""Correlation in time: how many frames are worth one independent one, and when they come round."""
+
+import numpy as np
+from scipy import fft
+
+
+def autocorrelations(series: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
+    """ρ as (lag, column) of a (frame, column) series, taken at the whole, rising `times`.
+
+    Lags that too few pairs of frames span are NaN.
+    """
+    times = np.arange(len(series)) if times is None else times - times[0]
+    filled = np.zeros((times[-1] + 1, series.shape[1] + 1))
+    filled[times] = np.column_stack([series - series.mean(axis=0), np.ones(len(series))])
+    size = fft.next_fast_len(2 * len(filled), real=True)
+    sums = fft.irfft(np.abs(fft.rfft(filled, size, axis=0)) ** 2, size, axis=0)[: len(filled)]
+    pairs = np.where(sums[:, -1:] > max(3.5, len(series) / 10), sums[:, -1:], np.nan)
+    return sums[:, :-1] / pairs / (sums[0, :-1] / len(series) + 1e-300)
+
+
+def _summed(correlations: np.ndarray, count: int) -> np.ndarray:
+    """τ = 1 + 2 Σ ρ(lag) for each column, summed over Sokal's window of five τ."""
+    times = 2 * np.cumsum(np.nan_to_num(correlations[: max(1, count // 2)]), axis=0) - 1
+    inside = np.arange(len(times))[:, None] < 5 * np.maximum.accumulate(times)
+    window = np.where(inside.all(axis=0), len(times) - 1, inside.argmin(axis=0))
+    # A series too short for the window has its sum pulled back to zero by the centring.
+    times = np.where(window > count // 10, times.max(axis=0), times[window, range(len(window))])
+    return times.clip(min=1)
+
+
+def correlation_times(series: np.ndarray) -> np.ndarray:
+    """τ of each column of a (frame, column) series: N frames are worth N/τ independent ones."""
+    return _summed(autocorrelations(series), len(series))
+
+
+def typical_autocorrelation(series: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
+    """The median ρ of the leading principal components.
+
+    Drift and vibration fill few of them, and a changing medium all.
+    """
+    components, sizes, _ = np.linalg.svd(series - series.mean(axis=0), full_matrices=False)
+    leading = components[:, sizes >= 1e-5 * sizes[0]][:, :25]
+    if len(series) < 4 * series.shape[1]:
+        # So many components of so few frames sort the frequencies among themselves.
+        return autocorrelations(series, times).mean(axis=1)
+    return np.median(autocorrelations(leading, times), axis=1)
+
+
+def typical_correlation_time(series: np.ndarray, times: np.ndarray | None = None) -> float:
+    """τ of the typical component, or 1 if successive frames correlate no more than by chance."""
+    correlation = typical_autocorrelation(series, times)
+    chance = 3.5 / np.sqrt(len(series) * min(25, series.shape[1]))
+    if not (len(correlation) > 1 and correlation[1] > chance):
+        return 1.0
+    return float(_summed(correlation[:, None], len(series))[0])
+
+
+def revival(series: np.ndarray, times: np.ndarray) -> int | None:
+    """The lag after which the series comes round again, having decayed in between, if it does."""
+    correlation = typical_autocorrelation(series, times)
+    trough = np.fmin.accumulate(correlation)
+    # The sampling error of ρ grows with the width of its first peak, and at the longest lags.
+    width = max(1, int(np.argmax(trough < 0.5)))
+    pairs = len(series) * (1 - np.arange(len(correlation)) / len(correlation))
+    chance = 8 * np.sqrt(width / (pairs * min(25, series.shape[1])))
+    again = correlation > np.maximum(trough, 0) + np.maximum(0.2, chance)
+    if not again.any():
+        return None
+    first = int(again.argmax())
+    return first + int(np.nanargmax(correlation[first : first + 2 * width + 1]))
