@@ -27,6 +27,37 @@ Table = Annotated[
 
 @app.command()
 @with_frame_options
+def blind(
+    frames: Frames,
+    out: Annotated[str, typer.Option(metavar="FILE", help="A .npy, .tif or .h5 file.")],
+    frame_options: dict[str, Any],
+    geometry: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="auto, coherent (a laser) or memory (incoherent light)."),
+    ] = "auto",
+    report: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Write report.html and frames.csv here.")
+    ] = None,
+    overwrite: Overwrite = False,
+    seed: Seed = 0,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Write the object of each frame from its speckle alone, with no training."""
+    from scatterscope.api.blind import reconstruct_blind
+
+    options = {"geometry": geometry, "report": report, **frame_options}
+    run(
+        lambda: reconstruct_blind(
+            frames, out, overwrite=overwrite, seed=seed, device=device, **options
+        ),
+        as_json,
+        out,
+    )
+
+
+@app.command()
+@with_frame_options
 def train(
     manifest: Manifest,
     out: Annotated[str, typer.Option(metavar="MODEL", help="The model file to write.")],

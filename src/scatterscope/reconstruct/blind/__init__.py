@@ -1,0 +1,1 @@
+"""Objects from their speckle alone, with no training pairs."""

@@ -1,0 +1,66 @@
+"""The object of one frame in the coherent geometry: many starts, and the mean of the best."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+
+from scatterscope.reconstruct.blind import images
+from scatterscope.reconstruct.blind.images import Recovery, ramp
+from scatterscope.reconstruct.blind.speckle import Speckle
+from scatterscope.reconstruct.blind.spectrum import USUAL_TRANSFER, Spectrum, Starts
+
+STARTS, FINALISTS, STEPS = 32, 10, 300
+#: A start counts 1/e as much in the mean if its cost is this share above the lowest.
+TOLERANCE = 0.05
+#: Standard deviations by which one way up must lead.
+SETTLED = 3.5
+#: An answer this like a round patch, and like its own half turn, is what an iris, a bare beam or a
+#: finely textured object gives.
+PLAIN = 0.87
+
+
+def _search(spectrum: Spectrum, transfer: torch.Tensor | None, seed: int, count: int) -> Starts:
+    generator = torch.Generator(spectrum.power.device).manual_seed(seed)
+    free = transfer is None
+    transfer = spectrum.power.new_tensor(USUAL_TRANSFER) if transfer is None else transfer
+    starts = spectrum.starts(count, transfer, generator)
+    starts = spectrum.descend(starts, STEPS, 1, free, generator).best(FINALISTS)
+    return spectrum.descend(starts, STEPS, 0.6, free, generator).best(FINALISTS)
+
+
+def fit_transfer(speckle: Speckle, seed: int) -> torch.Tensor:
+    """The coefficients of log T that suit this frame alone."""
+    return _search(Spectrum(speckle), None, seed, 8).best(4).camera[:, :3].mean(0)
+
+
+def shared_transfer(fits: list[torch.Tensor]) -> torch.Tensor:
+    """The median of several frames' fits. One object's shape can mimic T, but not all alike."""
+    return torch.stack(fits).quantile(0.5, 0) if fits else torch.tensor(USUAL_TRANSFER)
+
+
+def recover(speckle: Speckle, transfer: torch.Tensor, seed: int) -> Recovery:
+    """The confidence follows the agreement of the best starts, and falls if they fit badly."""
+    spectrum = Spectrum(speckle)
+    count = max(FINALISTS, min(STARTS, STARTS * 56**2 // math.prod(spectrum.grid)))
+    starts = _search(spectrum, transfer, seed, count)
+    fine = images.doubled(starts.objects)
+    fine = images.aligned(fine, fine[0])
+    weights = (-starts.cost / (TOLERANCE * starts.cost[0])).softmax(0)
+    for _ in range(2):
+        image = torch.tensordot(weights, fine, 1)
+        fine = images.aligned(fine, image)
+    fitted = spectrum.fitted(starts)
+    # All starts share the frame's noise and its resolution, so even equal ones miss the object.
+    agreement = float(images.likeness(fine[1:5], fine[0]).mean())
+    confidence = (0.95 - 1.5 * (1 - agreement)) * (1 - 0.5 * ramp(spectrum.misfit(fitted), 2, 5))
+    lead = spectrum.lead(F.avg_pool2d(image[None, 4:-4, 4:-4], 2)[0], starts.camera[0])
+    return Recovery(
+        image=image if lead >= 0 else image.flip(0, 1),
+        cell=(1 / (4 * spectrum.reach),) * 2,
+        confidence=max(0.0, confidence),
+        featureless=min(images.roundness(image), images.symmetry(image)) > PLAIN,
+        upright=abs(lead) > SETTLED,
+        measured=torch.fft.fftshift(spectrum.power),
+        fitted=torch.fft.fftshift(fitted),
+    )

@@ -1,0 +1,126 @@
+"""The object of one frame in the memory geometry: try starts until an answer holds."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+
+from scatterscope.reconstruct.blind import images
+from scatterscope.reconstruct.blind.deconvolution import Deconvolution, unit
+from scatterscope.reconstruct.blind.images import Recovery, ramp
+from scatterscope.reconstruct.blind.speckle import Speckle, power_of
+
+#: Each attempt's margin on the autocorrelation's extent, its start, its kernel's ceiling, and
+#: whether it keeps the object positive. Thin, thick and scattered objects each favour some.
+ATTEMPTS = (
+    (1.3, "point", 6.0, True),
+    (1.3, "random", 3.0, False),
+    (2.0, "point", 5.0, False),
+    (1.3, "point", math.inf, False),
+    (1.3, "projections", 6.0, True),
+    (2.0, "random", 3.0, True),
+    (1.6, "random", 4.0, False),
+    (2.6, "point", 3.0, False),
+)
+MOST_STEPS = 40
+#: No attempt starts once the earlier ones have taken this many steps times cells, some 3 seconds.
+BUDGET = 1e8
+#: The window's reach, in object extents, while searching and for the answer.
+NARROW, WIDE = 0.65, 0.9
+#: An answer whose phases are this like a point's is a bare speckle.
+POINT = 0.9
+#: Confidences at which an answer earns a box of its own, and ends the search.
+PROMISING, CONVINCING = 0.6, 0.87
+#: That box's side over the answer's.
+SNUG = 1.3
+
+
+def _agreement(pictures: list[torch.Tensor]) -> float:
+    fine = images.doubled(torch.stack(pictures))
+    return float(images.likeness(images.aligned(fine[1:], fine[0]), fine[0]).mean())
+
+
+def _recovery(
+    frame: Deconvolution, phase: torch.Tensor, expected: float, skewness: float, upright: bool
+) -> Recovery:
+    image, point = frame.finished(phase, WIDE), frame.like_a_point(phase)
+    # A point's phases with any modulus give a bright spot in a haze, and every check repeats it.
+    # That answer stands only if it restores a well skewed speckle.
+    evenness = float(image.square().sum() / (image.max() * image.sum()).clamp(1e-30))
+    doubt = max(ramp(point, 0.38, 0.55), ramp(evenness, 0.55, 0.4)) * ramp(skewness, 0.6, 0.25)
+    measured, fitted = (
+        torch.fft.fftshift(torch.fft.irfft2(power, frame.grid))
+        for power in (frame.modulus.square(), power_of(torch.fft.rfft2(image)))
+    )
+    return Recovery(
+        image=image,
+        cell=frame.cell,
+        confidence=max(0.0, expected) * (1 - 0.6 * doubt) * bool(image.any()),
+        featureless=point > POINT,
+        upright=upright,
+        measured=measured,
+        fitted=fitted,
+    )
+
+
+def _checked(frame: Deconvolution, phase: torch.Tensor) -> Recovery:
+    """Widen the window, in case it cut the object, and compare the halves of the frame."""
+    phase, skewness = frame.iterate(phase, 5, WIDE)
+    agreement = _agreement([frame.finished(half, WIDE) for half in frame.halves(phase, WIDE)])
+    turned = frame.iterate(phase.conj(), 1, WIDE)[1]
+    upright = turned < 0.8 * skewness
+    return _recovery(frame, phase, 0.98 - 2 * (1 - agreement), skewness, upright)
+
+
+def _refitted(speckle: Speckle, frame: Deconvolution, found: Recovery) -> Recovery:
+    """Again in a box that suits the answer: a tight one cuts the object, a loose one adds noise."""
+    for _ in range(3):
+        rows, columns = found.size
+        extent = (SNUG * max(rows, columns / 2) + 3, SNUG * max(columns, rows / 2) + 3)
+        if all(0.7 < new / old < 1.15 for new, old in zip(extent, frame.extent, strict=True)):
+            break
+        frame = Deconvolution(speckle, extent)
+        start = torch.fft.ifftshift(images.framed(found.image, found.cell, frame.cell, frame.grid))
+        again = _checked(frame, frame.iterate(unit(torch.fft.rfft2(start)), 10, NARROW)[0])
+        if again.confidence < found.confidence - 0.08:
+            break
+        found = again
+    return found
+
+
+def _attempts(speckle: Speckle, seed: int) -> Iterator[Recovery]:
+    generator, spent = torch.Generator(speckle.device).manual_seed(seed), 0
+    rows, columns = speckle.lag_extent(0.02)
+    frames: dict[float, Deconvolution] = {}
+    for margin, start, ceiling, positive in ATTEMPTS:
+        if margin not in frames:
+            extent = (margin * max(rows, columns / 3) + 3, margin * max(columns, rows / 3) + 3)
+            frames[margin] = Deconvolution(speckle, extent)
+        frame = frames[margin]
+        phase = torch.ones_like(frame.modulus) + 0j
+        if start == "random":
+            noise = torch.randn(frame.grid, generator=generator, device=speckle.device)
+            phase = unit(torch.fft.rfft2(noise * frame.window(0.4)))
+        elif start == "projections":
+            # These need no skewness, which white light or a thick layer may have averaged away.
+            phases = frame.projected(generator)[:4]
+            agreement = _agreement([frame.finished(each, WIDE) for each in phases])
+            turns = [frame.iterate(turn, 1, NARROW) for turn in (phases[0], phases[0].conj())]
+            yield _recovery(frame, phases[0], 0.9 - 2 * (1 - agreement), 0.0, False)
+            phase = max(turns, key=lambda turn: turn[1])[0]
+        phase = frame.iterate(phase, MOST_STEPS, NARROW, ceiling=ceiling, positive=positive)[0]
+        found = _checked(frame, phase)
+        yield _refitted(speckle, frame, found) if found.confidence > PROMISING else found
+        if (spent := spent + MOST_STEPS * frame.image.numel()) > BUDGET:
+            return
+
+
+def recover(speckle: Speckle, seed: int) -> Recovery:
+    """The first convincing answer, or else the best. Three starts that end in a point suffice."""
+    found = []
+    for recovery in _attempts(speckle, seed):
+        found.append(recovery)
+        plain = sum(each.featureless for each in found)
+        if plain >= 3 or (recovery.confidence > CONVINCING and not recovery.featureless):
+            break
+    return max(found, key=lambda recovery: recovery.confidence)

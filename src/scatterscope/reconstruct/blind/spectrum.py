@@ -1,0 +1,210 @@
+"""Laser light: the speckle's power spectrum is the object's autocorrelation.
+
+    P(k) = gain · T(k) · [O ⋆ O](k) + floor(k)
+
+O is the light on the diffuser and T the camera's transfer function, which all frames share. Many
+random starts descend the misfit of log P, whose noise is the same at every k, plus a penalty on the
+object's total variation. Gradients are written out, which takes half the time of autograd.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+
+from scatterscope.reconstruct.blind.speckle import (
+    Speckle,
+    fast_size,
+    middle,
+    nearby,
+    offsets,
+    power_of,
+    smoothed_spectrum,
+    taper,
+)
+from scatterscope.reconstruct.objects import Shape
+
+#: log T = these times (2|k|)², (2k_y)² − (2k_x)² and (2|k|)⁴. The first value is a typical pixel's.
+USUAL_TRANSFER = (-2.0, 0.0, 0.0)
+#: The weight of a departure from the usual values: those three, then the floor's level and slope.
+STIFFNESS = (0.1, 1.0, 0.3, 0.0, 0.1)
+#: Limits on the cells along the object's longer side.
+FEWEST_CELLS, MOST_CELLS = 18, 112
+#: Steps of length `RATE`, shaken by `SHAKE`, on an object whose brightest cells are 1.
+RATE, SHAKE = 0.3, 0.15
+#: Differences under this count as a smooth slope, and not as an edge.
+SLOPE = 0.1
+
+
+class Starts(NamedTuple):
+    """Candidate objects, each with its own transfer function and floor, and its cost."""
+
+    objects: torch.Tensor
+    camera: torch.Tensor
+    cost: torch.Tensor
+
+    def best(self, count: int) -> "Starts":
+        order = self.cost.argsort()[:count]
+        return Starts(*(part[order] for part in self))
+
+
+def _variation(objects: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each object's total variation plus its unevenness, over its light; and the gradient."""
+    padded = F.pad(objects, (1, 1, 1, 1))
+    corner = padded[:, :-1, :-1]
+    down, right = padded[:, 1:, :-1] - corner, padded[:, :-1, 1:] - corner
+    length = down.square().addcmul_(right, right).add_(SLOPE**2).sqrt_()
+    down, right = down.div_(length), right.div_(length)
+    gradient = down[:, :-1, 1:] + right[:, 1:, :-1] - down[:, 1:, 1:] - right[:, 1:, 1:]
+    light = objects.sum((1, 2), keepdim=True).clamp(1e-6)
+    # The second term, Σ O(1 − O) / 2, keeps the fit from spending light on single bright cells.
+    total = length.sub_(SLOPE).sum((1, 2), keepdim=True)
+    total += (light - objects.square().sum((1, 2), keepdim=True)) / 2
+    value = total / light
+    return value.flatten(), gradient.sub_(objects).add_(0.5 - value).div_(light)
+
+
+class Spectrum:
+    """One frame's spectrum, on the grid where a bin is a cell of the object."""
+
+    def __init__(self, speckle: Speckle) -> None:
+        self.speckle, device = speckle, speckle.device
+        band = speckle.band(4e-3)
+        # Lags beyond twice the speckle's own correlation hold only noise.
+        cells = 2 * max(band) * 1.8 * max(speckle.lag_extent(0.005))
+        reach = min(MOST_CELLS, max(FEWEST_CELLS, cells)) / (2 * max(band))
+        self.reach = reach = fast_size(min(max(24, reach), min(speckle.shape) / 6))
+        rows, columns = (min(reach, math.ceil(2.1 * reach * limit + 1)) for limit in band)
+        self.box: Shape = (rows, columns)
+        rows, columns = (min(2 * reach, fast_size(2 * n + 2)) for n in self.box)
+        self.grid: Shape = (rows, columns)
+        self.unit = float(speckle.correlation[0, 0])
+        self.power = self.binned(speckle.correlation)
+        down, right = (taper(offsets(n, device) / (n / 2), 0) for n in self.grid)
+        self.lag_window = torch.outer(down, right[: columns // 2 + 1])
+        y, x = (offsets(n, device) / reach for n in self.grid)
+        squared, difference = y[:, None] ** 2 + x**2, y[:, None] ** 2 - x**2
+        self.transfer_terms = torch.stack([squared, difference, squared**2]).flatten(1)
+        self.floor_terms = torch.stack([torch.ones_like(squared), squared]).flatten(1)
+        self.weights = (squared > 0).float()
+        # Power far under the typical one, or beside a far brighter bin, is not to be trusted.
+        typical = self.power.square().sum() / self.power.sum()
+        self.cushion = 0.02 * typical.clamp(1e-3) + 0.05 * nearby(self.power, 5).clamp(0)
+        self.target = (self.power.clamp(0) + self.cushion).log()
+        # The prior weighs more against noisier bins, and in proportion to the object's size.
+        noise = (reach / 24) ** 2 * 512**2 / speckle.pixels
+        self.smoothness = 3 * noise**0.75 * max(self.box) / 22
+
+    def binned(self, correlation: torch.Tensor) -> torch.Tensor:
+        whole = smoothed_spectrum(correlation, (self.reach, self.reach))
+        return middle(whole, *self.grid) / self.unit
+
+    def starts(self, count: int, transfer: torch.Tensor, generator: torch.Generator) -> Starts:
+        rows, columns = (taper(torch.linspace(-0.9, 0.9, n).to(transfer), 0) for n in self.box)
+        noise = torch.rand(count, *self.box, generator=generator, device=transfer.device)
+        floor = self.power.flatten().quantile(0.05).clamp(1e-2).log()
+        camera = torch.cat([transfer, floor[None], torch.zeros_like(floor)[None]])
+        return Starts(noise * rows[:, None] * columns, camera.repeat(count, 1), noise[:, 0, 0])
+
+    def _camera(self, camera: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        transfer, floor = camera[:, :3] @ self.transfer_terms, camera[:, 3:] @ self.floor_terms
+        return transfer.exp().view(-1, *self.grid), floor.exp().view(-1, *self.grid)
+
+    def _signal(
+        self, modes: torch.Tensor, transfer: torch.Tensor, floor: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """gain · T · O ⋆ O, with the gain that gives the frame's variance; and that gain."""
+        correlation = torch.fft.irfft2(power_of(modes).mul_(self.lag_window), self.grid)
+        signal, total = correlation.clamp_(0).mul_(transfer), self.power.sum()
+        wanted = (total - floor.sum((1, 2), keepdim=True)).clamp(0.1 * total)
+        gain = wanted / signal.sum((1, 2), keepdim=True).clamp(1e-9)
+        return signal.mul_(gain), gain
+
+    def fitted(self, starts: Starts) -> torch.Tensor:
+        """The spectrum of the first of `starts`."""
+        transfer, floor = self._camera(starts.camera[:1])
+        modes = torch.fft.rfft2(starts.objects[:1], self.grid)
+        return (self._signal(modes, transfer, floor)[0] + floor)[0]
+
+    def misfit(self, fitted: torch.Tensor) -> float:
+        """The rms residual of log P where the power is, over what noise alone would leave."""
+        squared = ((fitted + self.cushion).log() - self.target).square()
+        share = self.weights * self.power.clamp(0)
+        noise = self.reach / math.sqrt(min(self.speckle.pixels, 512**2))
+        return float(((squared * share).sum() / share.sum()).sqrt() / noise)
+
+    def descend(
+        self, starts: Starts, steps: int, heat: float, free: bool, generator: torch.Generator
+    ) -> Starts:
+        """Momentum descent that cools from `heat` to rest. T moves only if it is `free`."""
+        objects, camera = starts.objects.clone(), starts.camera.clone()
+        usual = camera.new_tensor([*USUAL_TRANSFER, 0, 0])
+        stiffness, moves = camera.new_tensor(STIFFNESS), camera.new_tensor([free] * 3 + [1, 1])
+        velocity, scale = torch.zeros_like(objects), objects.new_zeros(len(objects), 1, 1)
+        drift, spread = torch.zeros_like(camera), torch.zeros_like(camera)
+        for step in range(steps):
+            left = 1 - step / steps
+            pace = heat * (0.1 + 0.9 * left)
+            if step % 4 == 0:
+                transfer, floor = self._camera(camera)
+                base = floor + self.cushion
+            modes = torch.fft.rfft2(objects, self.grid)
+            signal, gain = self._signal(modes, transfer, floor)
+            modelled = signal + base
+            residual = modelled.log().sub_(self.target).mul_(self.weights)
+            pull = residual / modelled
+            # The gain undoes any change of the total.
+            pull -= (pull * signal).sum((1, 2), keepdim=True) / signal.sum((1, 2), keepdim=True)
+            if step % 4 == 0:
+                parts = ((signal, self.transfer_terms), (floor, self.floor_terms))
+                slope = torch.cat([(pull * part).flatten(1) @ terms.T for part, terms in parts], 1)
+                slope += stiffness * (camera - usual)
+                drift.lerp_(slope, 0.3)
+                spread.lerp_(slope.square(), max(0.05, 4 / (step + 4)))
+                camera -= 0.12 * pace * moves * drift / (spread.sqrt() + 1e-6)
+            back = torch.fft.rfft2(pull.mul_(transfer)).real * self.lag_window
+            back = torch.fft.irfft2(modes.mul_(back), self.grid)[:, : self.box[0], : self.box[1]]
+            variation, gradient = _variation(objects)
+            gradient.mul_(self.smoothness).addcmul_(back, gain, value=2)
+            velocity.lerp_(gradient, 0.07)
+            scale.lerp_(gradient.square().mean((1, 2), keepdim=True), max(0.02, 1 / (step + 1)))
+            objects.addcdiv_(velocity, scale.sqrt() + 1e-12, value=-RATE * pace)
+            if left > 0.2:
+                width = math.sqrt(3) * SHAKE * heat * (left - 0.2) / 0.8
+                objects += gradient.uniform_(-width, width, generator=generator)
+            objects.clamp_(0, 1)
+        cost = residual.square().sum((1, 2)) / 2 + self.smoothness * variation
+        return Starts(objects, camera, cost.nan_to_num(math.inf))
+
+    def lead(self, image: torch.Tensor, camera: torch.Tensor) -> float:
+        """Standard deviations by which the spectrum's change across the frame favours this way up.
+
+        A diffuser sends more light straight on than aside, so each side of the camera sees the
+        nearer side of the object brighter. That tilt changes O ⋆ O, and a half turn negates it.
+        """
+        speckle, (transfer, floor) = self.speckle, self._camera(camera[None])
+        modes = torch.fft.rfft2(image, self.grid)
+        signal, gain = self._signal(modes[None], transfer, floor)
+        level = (signal + floor + self.cushion)[0]
+        measured, expected = [], []
+        for axis, view in enumerate(((-1, 1), (1, -1))):
+            ramp = torch.linspace(-1, 1, speckle.image.shape[axis]).to(image).view(view)
+            tilted = torch.fft.rfft2(speckle.image * ramp, speckle.shape, norm="ortho")
+            change = torch.fft.irfft2((tilted * speckle.modes.conj()).real, speckle.shape)
+            measured.append(self.binned(change) / level)
+            place = torch.arange(self.box[axis]).to(image).view(view)
+            tilted = torch.fft.rfft2(image * place, self.grid)
+            change = torch.fft.irfft2((tilted * modes.conj()).real * self.lag_window, self.grid)
+            expected.append(change * (gain * transfer)[0] / level)
+        # Neither a change of the whole spectrum's level nor one of T counts.
+        shapes = self.transfer_terms[:2].view(2, *self.grid)
+        other = torch.cat([signal, signal * shapes, floor]).div(level).flatten(1)
+        basis = torch.linalg.qr(other.T).Q
+        ours, theirs = (
+            (flat := torch.stack(part).flatten(1)) - flat @ basis @ basis.T
+            for part in (measured, expected)
+        )
+        # The lag window and the spectrum's symmetry leave about one bin in sixteen independent.
+        error = (16 * (ours * theirs).square().sum()).sqrt()
+        return float((ours * theirs).sum() / error.clamp(1e-30))

@@ -1,0 +1,69 @@
+"""The report on objects recovered from speckle alone."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from scatterscope.core.csv import write_csv
+from scatterscope.reconstruct.blind.images import BELIEVABLE
+from scatterscope.reconstruct.blind.result import BlindReconstruction
+from scatterscope.report.gallery import gallery_plot
+from scatterscope.report.page import write_report
+from scatterscope.report.plot import Plot
+
+TABLE_ROWS = 500
+
+
+def _stretched(image: np.ndarray) -> np.ndarray:
+    low, high = np.quantile(image, [0.002, 0.998])
+    return ((image - low) / max(high - low, 1e-30)).clip(0, 1)
+
+
+def _steps(result: BlindReconstruction, truths: np.ndarray | None) -> Plot:
+    places, examples = list(result.examples), result.examples.values()
+    rows = {"frame": np.stack([_stretched(example["frame"]) for example in examples])}
+    for name in ("autocorrelation", "fit"):
+        rows[name] = np.sqrt([example[name] for example in examples])
+    rows["answer"] = result.objects[places]
+    if truths is not None:
+        rows["true object"] = truths[places]
+    labels = [
+        f"frame {row.frame}\n"
+        + (f"confidence {row.confidence:.2f}" if row.outcome == "recovered" else str(row.outcome))
+        for row in result.table.iloc[places].itertuples()
+    ]
+    caption = (
+        "The middle of the frame; the object's autocorrelation as the frame shows it; that of the "
+        "answer, which should match; and the answer. Autocorrelations are drawn as square roots, "
+        "to show their faint parts."
+    )
+    return gallery_plot("steps", "From speckle to object", caption, rows, labels, side=128)
+
+
+def _confidence(result: BlindReconstruction) -> Plot:
+    data = result.table[["frame", "confidence"]]
+
+    def paint(axes: Axes) -> None:
+        axes.plot(data["frame"], data["confidence"], ".")
+        axes.axhline(BELIEVABLE, color="k", ls="--", lw=1)
+        axes.set(xlabel="frame", ylabel="confidence", ylim=(-0.02, 1))
+
+    caption = "A frame under the dashed line gets a black image."
+    return Plot("confidence", "Confidence of frames", caption, data, paint)
+
+
+def plots(result: BlindReconstruction, truths: np.ndarray | None = None) -> list[Plot]:
+    many = result.frames > len(result.examples)
+    return [_steps(result, truths), *[_confidence(result)] * many]
+
+
+def write(folder: Path, result: BlindReconstruction, truths: np.ndarray | None = None) -> None:
+    """The report, and each frame's row as frames.csv. A simulation can show its `truths`."""
+    reading = [
+        "The confidence is the Pearson correlation (PCC) that an answer is expected to have with "
+        f"its object, once shifted and turned onto it. Sizes are in {result.scale_unit}."
+    ]
+    tables = {"Frames": result.table[:TABLE_ROWS]}
+    write_report(folder, result, plots(result, truths), reading=reading, tables=tables)
+    write_csv(result.table, folder / "frames.csv")
