@@ -197,8 +197,9 @@ def test_an_ome_recording_in_two_files_is_read_once(folder):
         tifffile.imwrite(path, frames[2 * n : 2 * n + 2], description=xml, metadata=None)
     np.testing.assert_array_equal(open_stack(folder).read(), frames)
     path.unlink()
-    with pytest.raises(InputError, match="2 of the 4 images"):
-        open_stack(folder)
+    stack = open_stack(folder)
+    np.testing.assert_array_equal(stack.read(), frames[:2])
+    assert "2 of the 4 images" in stack.findings[0].message
 
 
 def test_colour_keeps_16_bits_and_is_averaged_or_picked(folder):

@@ -25,6 +25,7 @@ class FramesResult(Result):
     """Frames after their preparation. `dtype` is that of the file that was read or written.
 
     `mean`, `minimum` and `maximum` are over `frames_read` frames, spread through the stack.
+    `pixel_size`, in µm, and `frame_time`, in seconds, are those that the file stores.
     """
 
     kind = "frames"
@@ -38,6 +39,8 @@ class FramesResult(Result):
     minimum: float
     maximum: float
     frames_read: int
+    pixel_size: float | None = None
+    frame_time: float | None = None
 
     def summary(self) -> list[tuple[str, str]]:
         steps = self.preparation
@@ -50,6 +53,8 @@ class FramesResult(Result):
             ("Mean", f"{self.mean:.6g}{sample}"),
             ("Range", f"{self.minimum:.6g} to {self.maximum:.6g}{sample}"),
         ]
+        if "axes" in steps:
+            rows.append(("Axes", steps["axes"]))
         if "stream" in steps:
             rows.append(("Stream", f"{steps['stream']}, of {', '.join(steps['sequence'])}"))
         if "background" in steps:
@@ -91,6 +96,8 @@ class _Survey:
             minimum=float(self.low),
             maximum=float(self.high),
             frames_read=self.count,
+            pixel_size=self.frames.stack.pixel_size,
+            frame_time=self.frames.stack.frame_time,
             findings=self.frames.findings,
             preparation=self.frames.describe(),
         )

@@ -1,7 +1,7 @@
 """The options that many commands share, and how a result is printed."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
@@ -23,8 +23,12 @@ ReportFolder = Annotated[
     typer.Option("--out", metavar="DIR", help="Write result.json, report.html and figures here."),
 ]
 PixelSize = Annotated[
-    float | None,
-    typer.Option(metavar="UM", help="Camera pixel pitch in µm. Lengths become µm at the target."),
+    Any,
+    typer.Option(
+        metavar="UM",
+        parser=lambda text: text if text == "file" else float(text),
+        help="Camera pixel pitch in µm, or file for the stored one. Lengths become µm.",
+    ),
 ]
 Magnification = Annotated[float, typer.Option(help="Magnification from the target to the camera.")]
 
@@ -39,7 +43,7 @@ def run(work: Callable[[], "Result"], as_json: bool, out: str | None = None) -> 
     table = Table(box=None, show_header=False, pad_edge=False)
     table.add_column(style="cyan")
     table.add_column(overflow="fold")
-    for label, text in [*result.summary(), *([("Written to", out)] if out else [])]:
+    for label, text in [*result.rows(), *([("Written to", out)] if out else [])]:
         table.add_row(Text(label), Text(text))
     console = Console(highlight=False)
     console.print(Text(result.title, "bold"), table)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 #: The type, the placeholder and the help of each option.
-OPTIONS: dict[str, tuple[type, str, str]] = {
+OPTIONS: dict[str, tuple[Any, str, str]] = {
     "background": (str, "FRAMES", "Frames without the target, to subtract."),
     "flat": (str, "FRAMES", "Frames of even light, less the dark level, to divide by."),
     "bin": (int, "K", "Average over K×K pixels."),
@@ -20,7 +20,9 @@ OPTIONS: dict[str, tuple[type, str, str]] = {
     "background_window": (int, "N", "Savitzky–Golay window, in camera frames."),
     "variable": (str, "NAME", "The array to read from a file that holds several."),
     "frame_axis": (int, "AXIS", "The axis that counts frames, from 0."),
-    "channel": (str, "NAME", "red, green, blue or a number. Colours are averaged without it."),
+    "raw": (str, "WxH:DTYPE", "Read a file without a header, as in 640x480:uint16:OFFSET."),
+    "channel": (str, "NAME", "A number, a name, red, green or blue. Colours are averaged without."),
+    "select": (list[str], "NAME=VALUE", "Keep this time, z or position. May be repeated."),
 }
 
 

@@ -53,8 +53,19 @@ class Result:
     version: str = __version__
 
     def summary(self) -> list[tuple[str, str]]:
-        """The (label, text) rows that the terminal, a notebook and the report all show."""
+        """The (label, text) rows that the terminal, a notebook and the report all start with."""
         raise NotImplementedError
+
+    def rows(self) -> list[tuple[str, str]]:
+        """The summary, and the calibration that the frames' file stores."""
+        rows = list(self.summary())
+        if size := self.preparation.get("pixel_size"):
+            used = self.settings.get("pixel_size") is not None
+            hint = "" if used else " (--pixel-size file makes it the unit)"
+            rows.append(("Stored pixel size", f"{size:.6g} µm{hint}"))
+        if seconds := self.preparation.get("frame_time"):
+            rows.append(("Stored frame time", f"{seconds:.6g} s"))
+        return rows
 
     def to_dict(self) -> dict[str, Any]:
         values = plain(self)
@@ -65,7 +76,7 @@ class Result:
         return json.dumps(self.to_dict(), indent=2, allow_nan=False)
 
     def _rows(self) -> list[tuple[str, str]]:
-        return [*self.summary(), *((f"! {f.code}", f.message) for f in self.findings)]
+        return [*self.rows(), *((f"! {f.code}", f.message) for f in self.findings)]
 
     def __repr__(self) -> str:
         return "\n".join([self.title, *(f"  {label}: {text}" for label, text in self._rows())])

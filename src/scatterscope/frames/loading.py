@@ -3,15 +3,22 @@
 import dataclasses
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
 from scatterscope.core.errors import InputError, require_choice, require_range
 from scatterscope.core.findings import Finding
+from scatterscope.core.guard import note_inputs
+from scatterscope.frames.axes import TIME, describe_axes, parse_select, selected
 from scatterscope.frames.background import default_window
+from scatterscope.frames.formats import FAMILIES
+from scatterscope.frames.mosaic import at_place, one_colour
 from scatterscope.frames.options import (
+    READING,
     FrameOptions,
+    Region,
     parse_region,
     parse_sequence,
     parse_slice,
@@ -29,8 +36,10 @@ def _open_companion(role: str, stack: FrameStack, options: Mapping[str, Any]) ->
     source = options[role]
     if isinstance(source, PreparedFrames):
         raise InputError(f"The {role} must be unprepared: give its path or an array.")
-    wanted = {key: options.get(key) for key in ("variable", "frame_axis", "channel")}
-    for misfit in (None, "variable", "frame_axis", "channel"):
+    wanted = {key: options.get(key) for key in READING}
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in FAMILIES:
+        wanted["raw"] = None
+    for misfit in (None, *READING):
         if misfit is not None and wanted.pop(misfit) is None:
             continue
         try:
@@ -39,7 +48,16 @@ def _open_companion(role: str, stack: FrameStack, options: Mapping[str, Any]) ->
             problem = error
             continue
         if companion.shape[1:] == stack.shape[1:]:
-            return companion
+            stack.files += companion.files
+            # Dark frames do not show the mosaic.
+            companion = companion if stack.mosaic is None else at_place(companion, stack.mosaic)
+            select = parse_select(options.get("select"))
+            shared = {
+                key: values
+                for key, values in select.items()
+                if key != TIME and key in companion.axes and companion.axes[key].varies()
+            }
+            return companion.take(selected(companion.name, len(companion), companion.axes, shared))
         problem = InputError(
             "{}: the {} is {}×{}, but the frames are {}×{}. Record both with the same camera "
             "region.".format(companion.name, role, *companion.shape[1:], *stack.shape[1:])
@@ -99,6 +117,33 @@ def _window(background: PreparedFrames, stack: FrameStack, given: Mapping[str, A
     return int(window) if len(times) >= 10 else None
 
 
+def _whole_cells(name: str, region: Region, k: int) -> Region:
+    """The region of a mosaic, moved up and left to the corner of a 2×2 cell."""
+    if k % 2:
+        raise InputError(
+            f"{name}: is a colour mosaic, so --bin must be even, but is {k}. To keep every pixel "
+            "of it, add --channel all."
+        )
+    return region._replace(x=region.x // 2 * 2, y=region.y // 2 * 2)
+
+
+def _stored(stack: FrameStack, index: np.ndarray) -> dict[str, Any]:
+    """What the file says of itself. `frame_interval` is the time between the frames in `index`."""
+    axes = {key: axis.take(index) for key, axis in stack.axes.items()}
+    interval = None
+    if stack.frame_time and len(index) > 1:
+        timed = TIME in axes and axes[TIME].unit == "s"
+        times = axes[TIME].values if timed else index * stack.frame_time
+        interval = float(f"{np.median(np.diff(times)):.9g}")
+    record = {
+        "pixel_size": stack.pixel_size,
+        "frame_time": stack.frame_time,
+        "frame_interval": interval,
+        "axes": describe_axes(axes),
+    }
+    return {key: value for key, value in record.items() if value}
+
+
 def input_paths(source: Source, options: Mapping[str, Any]) -> list[str]:
     """The paths that frames under `options` come from, for `check_output` to protect."""
     paths = []
@@ -128,18 +173,19 @@ def load_frames(
             raise InputError(
                 f"{source.name}: is already prepared. Give {', '.join(given)} to load_frames."
             )
+        note_inputs(source.stack.files)
         return source
-    reading: dict[str, Any] = {
-        key: given[key] for key in ("variable", "frame_axis", "channel") if key in given
-    }
+    reading: dict[str, Any] = {key: given[key] for key in READING if key in given}
     stack = open_stack(source, **reading)
+    stack = stack if "channel" in given else one_colour(stack)
     count, height, width = stack.shape
     region = parse_region(stack.name, given.get("region"), height, width)
-    k = given.get("bin", 1)
+    k = given.get("bin", 1 if stack.mosaic is None else 2)
     require_range(f"{stack.name}: --bin", k, 1, min(region.width, region.height))
     if k != int(k):
         raise InputError(f"--bin must be a whole number, but is {k}.")
-    steps = Preparation((height, width), region, int(k))
+    region = region if stack.mosaic is None else _whole_cells(stack.name, region, k)
+    steps = Preparation((height, width), region, int(k), mosaic=stack.mosaic)
     kept = parse_slice(stack.name, given.get("slice"), count)
     record: dict[str, Any] = {**reading, "slice": [kept.start, kept.stop, kept.step]}
     findings: tuple[Finding, ...] = ()
@@ -150,8 +196,13 @@ def load_frames(
         steps = dataclasses.replace(steps, gain=gain)
         record["flat"] = flat.name
 
-    background, stream_index = None, np.arange(count)
-    index = stream_index[kept.start : kept.stop : kept.step]
+    background, wanted = None, parse_select(given.get("select"))
+    stream_index = selected(stack.name, count, stack.axes, wanted)
+    index = np.arange(kept.start, kept.stop, kept.step)
+    if wanted:
+        record["select"], index = wanted, np.intersect1d(stream_index, index, assume_unique=True)
+        if not len(index):
+            raise InputError(f"{stack.name}: --slice keeps none of the frames of --select.")
     if "sequence" in given:
         cycle = parse_sequence(given["sequence"])
         stream = _choose_stream(cycle, given.get("stream"), default_stream)
@@ -196,5 +247,5 @@ def load_frames(
         window=window,
         stream_index=stream_index,
         findings=findings,
-        record=record,
+        record=record | _stored(stack, index),
     )

@@ -7,7 +7,11 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 
 from scatterscope.core.errors import InputError
+from scatterscope.frames.axes import Select
 from scatterscope.frames.stack import Source
+
+#: The options that `open_stack` takes.
+READING = ("variable", "frame_axis", "channel", "raw")
 
 
 class FrameOptions(TypedDict, total=False):
@@ -17,8 +21,12 @@ class FrameOptions(TypedDict, total=False):
     variable: str | None
     #: The axis that counts frames.
     frame_axis: int | None
-    #: A channel number, or red, green or blue. By default, colours are averaged.
+    #: "WIDTHxHEIGHT:DTYPE" or "WIDTHxHEIGHT:DTYPE:OFFSET", for a file without a header.
+    raw: str | None
+    #: A channel's number or name, or red, green or blue. By default, colours are averaged.
     channel: int | str | None
+    #: The values of named axes to keep: "z=1.5", a list of such texts, or {"z": 1.5}.
+    select: Select | None
     #: (x, y, width, height) in unbinned pixels, or "X,Y,WIDTH,HEIGHT".
     region: Sequence[int] | str | None
     #: A slice of the original frame numbers, or "START:STOP:STEP".

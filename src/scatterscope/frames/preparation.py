@@ -8,6 +8,7 @@ import numpy as np
 
 from scatterscope.core.errors import InputError
 from scatterscope.frames.binning import bin_frames
+from scatterscope.frames.mosaic import fill_cells
 from scatterscope.frames.options import Region
 
 
@@ -24,6 +25,8 @@ class Preparation:
     bin: int = 1
     gain: np.ndarray | None = None
     background: np.ndarray | None = None
+    #: The place in each 2×2 cell of the one colour that is kept of a mosaic.
+    mosaic: int | None = None
 
     def apply(self, frames: np.ndarray, *, binned: bool = True) -> np.ndarray:
         """Prepare one camera frame, or a stack of them, as float32."""
@@ -32,6 +35,7 @@ class Preparation:
                 f"The frames have the shape {tuple(frames.shape)}, but the preparation is for "
                 "{}×{} pixels. Give whole, unbinned camera frames.".format(*self.frame_shape)
             )
+        frames = frames if self.mosaic is None else fill_cells(np.asarray(frames), self.mosaic)
         prepared = np.asarray(frames)[..., self.region.rows, self.region.columns]
         if self.gain is not None:
             prepared = prepared * self.gain
@@ -44,7 +48,12 @@ class Preparation:
 
     def settings(self) -> dict[str, Any]:
         """The part that is stored as JSON."""
-        return {"frame_shape": list(self.frame_shape), "region": list(self.region), "bin": self.bin}
+        steps = {
+            "frame_shape": list(self.frame_shape),
+            "region": list(self.region),
+            "bin": self.bin,
+        }
+        return steps if self.mosaic is None else steps | {"mosaic": self.mosaic}
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The part that is stored as arrays."""
@@ -56,4 +65,5 @@ class Preparation:
         """The preparation that gave these `settings()` and `arrays()`."""
         height, width = settings["frame_shape"]
         maps = {name: np.asarray(arrays[name]) for name in ("gain", "background") if name in arrays}
-        return cls((height, width), Region(*settings["region"]), settings["bin"], **maps)
+        region, mosaic = Region(*settings["region"]), settings.get("mosaic")
+        return cls((height, width), region, settings["bin"], mosaic=mosaic, **maps)

@@ -1,5 +1,7 @@
 """Lazy (frame, row, column) stacks, and the choice of a reader for a source."""
 
+import copy
+import dataclasses
 import glob
 import importlib
 import os
@@ -12,9 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from scatterscope.core.errors import InputError, require_choice
+from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.core.guard import note_inputs
+from scatterscope.frames.axes import Axes
+from scatterscope.frames.channels import choose_channel
+from scatterscope.frames.formats import CONTAINERS, FAMILIES, family_of
 
 #: A path, a folder, a glob, a list of paths, an array, a tensor, or a stack that is already open.
 Source = Any
@@ -22,19 +27,6 @@ Source = Any
 MAX_FRAMES = 20_000_000
 MAX_PIXELS = 8192 * 8192
 CHUNK_PIXELS = 2**22
-COLOURS = ("red", "green", "blue")
-
-READERS = {
-    "tiff": (".tif", ".tiff", ".btf", ".tf8"),
-    "npy": (".npy", ".npz"),
-    "hdf5": (".h5", ".hdf5", ".hdf", ".nxs"),
-    "matlab": (".mat",),
-    "zarr": (".zarr",),
-    "andor": (".sif", ".sifx"),
-    "video": (".avi", ".mov", ".mp4", ".m4v", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg"),
-    "images": (".png", ".bmp", ".jpg", ".jpeg", ".pgm"),
-}
-FAMILIES = {suffix: family for family, suffixes in READERS.items() for suffix in suffixes}
 
 
 @dataclass(frozen=True)
@@ -44,6 +36,7 @@ class Selection:
     variable: str | None = None
     frame_axis: int | None = None
     channel: int | str | None = None
+    raw: str | None = None
 
 
 @contextmanager
@@ -60,15 +53,6 @@ def reading(name: object) -> Iterator[None]:
             f"{name}: cannot be read ({str(error).strip() or type(error).__name__}). It may be "
             "truncated, damaged or of another format: copy or export it again."
         ) from error
-
-
-def channel_number(name: str, channel: int | str, count: int, colours: bool = True) -> int:
-    """The position of `channel` among `count` channels, which may be red, green and blue."""
-    numbers = [str(number) for number in range(count)]
-    names = COLOURS if colours and count >= len(COLOURS) else ()
-    choice = str(channel).lower()
-    require_choice(f"{name}: --channel", choice, [*numbers, *names])
-    return names.index(choice) if choice in names else int(choice)
 
 
 def lossy(name: object, codec: str) -> Finding:
@@ -97,7 +81,8 @@ class FrameStack:
     """Frames that are read on demand, with the values that the file holds.
 
     `fetch` returns the frames with the given increasing numbers. `shape` is that of all frames,
-    with a fourth axis if they have colour channels.
+    with a fourth axis if they have colour channels. `pixel_size` is in µm and `frame_time` in
+    seconds, where the file stores them.
     """
 
     def __init__(
@@ -106,8 +91,11 @@ class FrameStack:
         shape: Sequence[int],
         dtype: Any,
         fetch: Callable[[np.ndarray], np.ndarray],
-        channel: int | str | None = None,
+        *,
         findings: Sequence[Finding] = (),
+        axes: Axes | None = None,
+        pixel_size: float | None = None,
+        frame_time: float | None = None,
     ) -> None:
         count, height, width, *colours = map(int, shape)
         check_size(name, count, height, width)
@@ -120,24 +108,24 @@ class FrameStack:
         self.name = name
         self.shape = (count, height, width)
         self.findings = tuple(findings)
+        self.axes, self.pixel_size, self.frame_time = dict(axes or {}), pixel_size, frame_time
         #: Other files that this one refers to, and whose frames the stack includes.
         self.includes: set[str] = set()
+        #: All files that the frames come from.
+        self.files: list[str] = []
+        #: The place in each 2×2 cell of the one colour that is kept of a mosaic.
+        self.mosaic: int | None = None
+        self.colours = colours[0] if colours else 0
         self._fetch = fetch
-        self._channels: int | slice | None = None
-        if channel is not None:
-            number = channel_number(name, channel, colours[0] if colours else 1)
-            self._channels = number if colours else None
-        elif colours:
-            # A second or fourth channel is transparency.
-            self._channels = slice(3) if colours[0] >= 3 else 0
-        self.in_colour = isinstance(self._channels, slice)
-        self.dtype = np.dtype(np.float32) if self.in_colour else self.stored_dtype
-        if self.in_colour and (np.diff(self.stored(np.arange(1)), axis=3) != 0).any():
-            message = (
-                f"{name} is in colour, and was read as the mean of red, green and blue. With "
-                "light of one colour, its channel alone has less noise: add --channel red, say."
-            )
-            self.findings += (Finding("colour_converted", message),)
+        self._colour_seen = False
+
+    @property
+    def in_colour(self) -> bool:
+        return self.colours >= 3
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float32) if self.in_colour else self.stored_dtype
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -145,11 +133,46 @@ class FrameStack:
     def __repr__(self) -> str:
         return "FrameStack({!r}, {} frames of {}×{}, {})".format(self.name, *self.shape, self.dtype)
 
+    def fetch(self, numbers: np.ndarray) -> np.ndarray:
+        """The frames with these increasing `numbers`, with all their colour channels."""
+        with reading(self.name):
+            return self._fetch(numbers).astype(self.stored_dtype, copy=False)
+
     def stored(self, numbers: np.ndarray) -> np.ndarray:
         """The frames with these increasing `numbers`. Colours still to be averaged come last."""
-        with reading(self.name):
-            frames = self._fetch(numbers).astype(self.stored_dtype, copy=False)
-        return frames if self._channels is None else frames[..., self._channels]
+        frames = self.fetch(numbers)
+        # A second or fourth channel is transparency.
+        if not self.in_colour:
+            return frames[..., 0] if self.colours else frames
+        red, green, blue = (frames[..., colour] for colour in range(3))
+        if not self._colour_seen and ((red != green).any() or (red != blue).any()):
+            message = (
+                f"{self.name} is in colour, and was read as the mean of red, green and blue. With "
+                "light of one colour, its channel alone has less noise: add --channel red, say."
+            )
+            self.findings += (Finding("colour_converted", message),)
+            self._colour_seen = True
+        return frames[..., :3]
+
+    def mapped(self, change: Callable[[np.ndarray], np.ndarray]) -> "FrameStack":
+        """The same stack, with `change` applied to the frames as they are fetched."""
+        stack = copy.copy(self)
+        stack._fetch = lambda numbers: change(self.fetch(numbers))
+        return stack
+
+    def colour(self, number: int) -> "FrameStack":
+        """The stack of one colour channel."""
+        stack = self.mapped(lambda frames: frames[..., number])
+        stack.colours = 0
+        return stack
+
+    def take(self, kept: np.ndarray) -> "FrameStack":
+        """The stack of the frames with the increasing numbers `kept`, counted anew."""
+        stack = copy.copy(self)
+        stack.shape = (len(kept), *self.shape[1:])
+        stack.axes = {name: axis.take(kept) for name, axis in self.axes.items()}
+        stack._fetch = lambda numbers: self.fetch(kept[numbers])
+        return stack
 
     @staticmethod
     def grey(stored: np.ndarray) -> np.ndarray:
@@ -177,27 +200,40 @@ def _reader(family: str) -> ModuleType:
 
 
 def open_file(path: Path, selection: Selection) -> FrameStack:
-    """Open one file, or one folder that a format treats as a file."""
+    """Open one file, or one folder that a format treats as a file, with all its channels."""
     if not os.path.exists(path):  # noqa: PTH110
         raise InputError(f"{path}: no such file or folder. Check the path.")
-    note_inputs([path])
     with reading(path):
-        if path.is_dir():
-            if any((path / name).exists() for name in ("zarr.json", ".zarray", ".zgroup")):
-                family = "zarr"
-            else:
-                family = "andor" if (path / "acquisitionmetadata.ini").exists() else "folder"
-        elif path.stat().st_size == 0:
-            raise InputError(f"{path}: the file is empty. Copy or export it again.")
-        elif (family := FAMILIES.get(path.suffix.lower(), "")) == "":
-            raise InputError(
-                f"{path}: not a known kind of frame file. Use one of {' '.join(FAMILIES)}."
-            )
-        if selection.variable is not None and family in ("andor", "images", "video"):
+        family = family_of(path, selection.raw is not None)
+        if selection.variable is not None and family not in (*CONTAINERS, "folder"):
             raise InputError(f"{path}: this format has no variables. Drop --variable.")
-        if selection.frame_axis and family in ("andor", "images", "video"):
+        if selection.frame_axis and family not in (*CONTAINERS, "folder"):
             raise InputError(f"{path}: this format fixes the frame axis. Drop --frame-axis.")
-        return _reader(family).open_file(path, selection)
+        stack = _reader(family).open_file(path, selection)
+    stack.files += [str(path), *stack.includes]
+    return stack
+
+
+def _open_source(source: Source, selection: Selection) -> FrameStack:
+    if isinstance(source, list | tuple) and source and isinstance(source[0], str | os.PathLike):
+        name = f"{source[0]} and {len(source) - 1} more" if len(source) > 1 else str(source[0])
+        return _reader("folder").join_files(name, [os.fspath(path) for path in source], selection)
+    if not isinstance(source, str | os.PathLike):
+        return _reader("arrays").open_array(source, selection)
+    text = os.path.expanduser(source)  # noqa: PTH111
+    if os.path.exists(text):  # noqa: PTH110
+        stack = open_file(Path(text), selection)
+        stack.findings += _reader("names").continued(Path(text))
+        return stack
+    container, _, inner = text.rpartition(":")
+    if Path(container).suffix.lower() in FAMILIES and os.path.exists(container):  # noqa: PTH110
+        return open_file(Path(container), dataclasses.replace(selection, variable=inner))
+    if matches := glob.glob(text, recursive=True):  # noqa: PTH207
+        return _reader("folder").open_matches(text, matches, selection, chosen=True)
+    problem = (
+        "no file matches this pattern" if glob.escape(text) != text else "no such file or folder"
+    )
+    raise InputError(f"{source}: {problem}. Check the path.")
 
 
 def open_stack(
@@ -206,30 +242,16 @@ def open_stack(
     variable: str | None = None,
     frame_axis: int | None = None,
     channel: int | str | None = None,
+    raw: str | None = None,
 ) -> FrameStack:
     """Open a file, a folder, a glob, a list of paths, an array or a tensor, without reading it.
 
-    `variable` names the stack in a file that holds several, as does "file.h5:name". `frame_axis`
-    is the axis that counts frames, and `channel` a number or red, green or blue. A list of paths
-    keeps its order; a folder or a glob is read in the order of the numbers in its names.
+    `variable` names the stack in a file that holds several, as does "file.h5:name". See
+    `FrameOptions` for the others. A list of paths keeps its order; a folder or a glob is read in
+    the order of the numbers in its names.
     """
-    if isinstance(source, FrameStack):
-        return source
-    selection = Selection(variable, frame_axis, channel)
-    if isinstance(source, list | tuple) and source and isinstance(source[0], str | os.PathLike):
-        name = f"{source[0]} and {len(source) - 1} more" if len(source) > 1 else str(source[0])
-        return _reader("folder").join_files(name, [os.fspath(path) for path in source], selection)
-    if not isinstance(source, str | os.PathLike):
-        return _reader("arrays").open_array(source, selection)
-    text = os.path.expanduser(source)  # noqa: PTH111
-    if os.path.exists(text):  # noqa: PTH110
-        return open_file(Path(text), selection)
-    container, _, inner = text.rpartition(":")
-    if Path(container).suffix.lower() in FAMILIES and os.path.exists(container):  # noqa: PTH110
-        return open_file(Path(container), Selection(inner, frame_axis, channel))
-    if matches := glob.glob(text, recursive=True):  # noqa: PTH207
-        return _reader("folder").open_matches(text, matches, selection, chosen=True)
-    problem = (
-        "no file matches this pattern" if glob.escape(text) != text else "no such file or folder"
-    )
-    raise InputError(f"{source}: {problem}. Check the path.")
+    if not isinstance(source, FrameStack):
+        stack = _open_source(source, Selection(variable, frame_axis, channel, raw))
+        source = choose_channel(stack, channel, frame_axis)
+    note_inputs(source.files)
+    return source

@@ -13,7 +13,9 @@ import pandas as pd
 from scatterscope.core.errors import InputError, require_choice
 from scatterscope.core.guard import note_inputs
 from scatterscope.core.output import PathLike
+from scatterscope.frames.axes import axis_name, describe_axes
 from scatterscope.frames.prepared import PreparedFrames
+from scatterscope.frames.series import one_series
 
 Table = PathLike | pd.DataFrame
 
@@ -23,6 +25,8 @@ NUMBER = re.compile(r"[-+−]?[\d.,]+([eE][-+]?\d+)?")
 #: Where a mark could be a decimal mark or group thousands, as in 1,234.
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 DECIMAL_COMMA = re.compile(r"[-+−]?(0,\d+|\d+,(\d{1,2}|\d{4,}))")
+
+MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "inf", "-inf"}
 
 Rows = list[tuple[int, list[str]]]
 
@@ -60,6 +64,17 @@ def _header(rows: Rows) -> int | None:
     return found
 
 
+def _is_units(body: Rows) -> bool:
+    """Whether the first row has no number, but units, such as µm or -, above columns of numbers."""
+    if len(body) < 2 or any(map(NUMBER.fullmatch, first := body[0][1])):
+        return False
+    above = [
+        cell for cell, below in zip(first, body[1][1], strict=False) if NUMBER.fullmatch(below)
+    ]
+    is_manifest = any(re.search(r"\.\w{2,5}$", cell) for cell in first)
+    return not is_manifest and any(cell.lower() not in MISSING for cell in above)
+
+
 def _parse(name: str, text: str) -> pd.DataFrame:
     text = re.sub(r"\Asep=.\s*\n", "\n", text)
     sample = "\n".join(text.split("\n", 200)[:200])
@@ -87,6 +102,7 @@ def _parse(name: str, text: str) -> pd.DataFrame:
         )
     header = rows[place][1][: _filled(rows[place][1])]
     body = [row for row in rows[place + 1 :] if row[1][: len(header)] != header]
+    body = body[_is_units(body) :]
     for number, cells in body:
         if any(cells[len(header) :]):
             raise InputError(
@@ -203,15 +219,31 @@ def frame_numbers(table: pd.DataFrame) -> np.ndarray:
     return values.astype(np.int64)
 
 
+def _axis_labels(columns: Sequence[str], frames: PreparedFrames) -> np.ndarray:
+    axes = frames.stack.axes
+    for name in columns:
+        if axis_name(name) not in axes or not axes[axis_name(name)].varies():
+            has = f"Its axes are: {text}" if (text := describe_axes(axes)) else "It names no axes"
+            raise InputError(
+                f"{frames.name}: stores no {name!r} for its frames. {has}. Give --labels a table."
+            )
+    one_series(frames, columns)
+    return np.stack([axes[axis_name(name)].values[frames.index] for name in columns], axis=1)
+
+
 def read_labels(
-    source: Table, columns: Sequence[str], frames: PreparedFrames | np.ndarray
+    source: Table | None, columns: Sequence[str], frames: PreparedFrames | np.ndarray
 ) -> np.ndarray:
     """The (frame, parameter) float64 values of `columns` for each of `frames`.
 
     `frames` are prepared frames, or their original numbers. A `frame` column says which frame a
     row is for, counting from 0. Without one, the table has a row for each frame of the file, of
-    the stream, or of the slice.
+    the stream or selection, or of the slice. Without a table, `columns` are the file's own axes.
     """
+    if source is None:
+        if not isinstance(frames, PreparedFrames):
+            raise InputError("There are no labels. Give --labels a table.")
+        return _axis_labels(columns, frames)
     table = read_table(source)
     name = table.attrs["name"]
     if isinstance(frames, PreparedFrames):

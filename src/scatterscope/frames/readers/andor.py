@@ -10,8 +10,8 @@ import numpy as np
 from sif_parser._sif_open import _open as parse_header
 
 from scatterscope.core.errors import InputError, require_choice
-from scatterscope.frames.readers.arrays import array_stack
-from scatterscope.frames.readers.npy import RawArray
+from scatterscope.frames.axes import SECONDS, converted
+from scatterscope.frames.readers.raw import RawArray
 from scatterscope.frames.stack import FrameStack, Selection
 
 ENCODINGS = {"Mono16": "<u2", "Mono12": "<u2", "Mono32": "<u4", "Mono12Packed": "<u2"}
@@ -26,11 +26,12 @@ class _EndingFile(io.BufferedReader):
         return data
 
 
-def _header(path: Path) -> tuple[int, tuple[int, int, int]]:
-    """The offset of the frames, and their shape."""
+def _header(path: Path) -> tuple[int, tuple[int, int, int], float | None]:
+    """The offset of the frames, their shape, and the time from one to the next."""
     with _EndingFile(io.FileIO(path)) as file:
         _, (width, height), count, details = parse_header(file)
-    return details["offset"], (count, height, width)
+    cycle = converted(details.get("CycleTime"), "s", SECONDS) if count > 1 else None
+    return details["offset"], (count, height, width), cycle
 
 
 def _unpack_12_bits(rows: np.ndarray, width: int) -> np.ndarray:
@@ -43,7 +44,7 @@ def _unpack_12_bits(rows: np.ndarray, width: int) -> np.ndarray:
     return pixels
 
 
-def _open_spool(folder: Path, selection: Selection) -> FrameStack:
+def _open_spool(folder: Path) -> FrameStack:
     metadata = configparser.ConfigParser()
     metadata.read_string((folder / "acquisitionmetadata.ini").read_text("utf-8-sig"))
     data = metadata["data"]
@@ -55,7 +56,7 @@ def _open_spool(folder: Path, selection: Selection) -> FrameStack:
     if header is None:
         raise InputError(f"{folder}: lacks the .sifx file that counts its frames. Copy it here.")
     # The last data file is padded, so only the header knows the count.
-    count = _header(header)[1][0]
+    _, (count, _, _), frame_time = _header(header)
     # Data files are numbered with the lowest digit first.
     files = {int(file.name[:10][::-1]): file for file in folder.glob("[0-9]*spool.dat")}
     parts = []
@@ -77,11 +78,13 @@ def _open_spool(folder: Path, selection: Selection) -> FrameStack:
         return rows[..., : width * dtype.itemsize].view(dtype)
 
     shape = (count, height, width)
-    return FrameStack(str(folder), shape, ENCODINGS[encoding], fetch, selection.channel)
+    stack = FrameStack(str(folder), shape, ENCODINGS[encoding], fetch, frame_time=frame_time)
+    stack.files += map(str, [header, folder / "acquisitionmetadata.ini", *files.values()])
+    return stack
 
 
 def open_file(path: Path, selection: Selection) -> FrameStack:
     if path.suffix.lower() != ".sif" or path.is_dir():
-        return _open_spool(path if path.is_dir() else path.parent, selection)
-    frames = RawArray(path, *_header(path), "<f4")
-    return array_stack(str(path), frames, Selection(frame_axis=0, channel=selection.channel))
+        return _open_spool(path if path.is_dir() else path.parent)
+    offset, shape, frame_time = _header(path)
+    return RawArray(path, offset, shape, "<f4").stack(path, frame_time=frame_time)

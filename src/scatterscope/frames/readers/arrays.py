@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from scatterscope.core.errors import InputError, require_range
+from scatterscope.core.errors import InputError
+from scatterscope.frames.axes import axis_name, counted_axes, grid
+from scatterscope.frames.readers.frame_axis import arrange_axes, settle_frame_axis
 from scatterscope.frames.stack import FrameStack, Selection, check_size
 
 SLAB_BYTES = 2**27
@@ -24,57 +26,6 @@ def as_slice(numbers: np.ndarray) -> slice | np.ndarray:
     if (np.diff(numbers) == step).all():
         return slice(int(numbers[0]), int(numbers[-1]) + 1, step)
     return numbers
-
-
-def _arrange_axes(name: str, shape: Sequence[int], frame_axis: int | None) -> list[int]:
-    """The axes of `shape` that are (frame,) row, column (and channel). Others have length 1."""
-    axes = list(range(len(shape)))
-    if frame_axis is not None:
-        require_range(f"{name}: --frame-axis", frame_axis, -len(shape), len(shape) - 1)
-        axes.insert(0, axes.pop(frame_axis))
-    while len(axes) > 3 and (spare := [axis for axis in axes[1:] if shape[axis] == 1]):
-        axes.remove(spare[0])
-    while len(axes) > 3 and frame_axis is None and shape[axes[0]] == 1:
-        axes.pop(0)
-    if len(axes) == 4 and shape[axes[3]] > 4 >= shape[axes[1]]:
-        axes.append(axes.pop(1))
-    if not 2 <= len(axes) <= 4 or (len(axes) == 4 and shape[axes[3]] not in (3, 4)):
-        raise InputError(
-            f"{name}: has the shape {tuple(shape)}, but frames are (frame, row, column), perhaps "
-            "with three colours. Reshape it, or name the axis that counts frames with --frame-axis."
-        )
-    return axes
-
-
-def _check_unambiguous(name: str, shape: Sequence[int], axes: list[int]) -> None:
-    """Refuse to read long strips where the axis at the other end would give camera-like frames."""
-    other = axes[2] if axes[0] < axes[1] else axes[1]
-    usual = [shape[axis] for axis in axes[1:]]
-    likely = [shape[axis] for axis in sorted(axes) if axis != other]
-    strip = shape[other] / min(usual)
-    if min(likely) > 1 and (
-        (strip > 4 and likely[0] == likely[1]) or (strip > 16 and max(likely) <= 2 * min(likely))
-    ):
-        raise InputError(
-            f"{name}: the shape {tuple(shape)} may be {shape[other]} frames of "
-            f"{likely[0]}×{likely[1]}, or {shape[axes[0]]} frames of {usual[0]}×{usual[1]}. "
-            f"Say which, with --frame-axis {other} or --frame-axis {axes[0]}."
-        )
-
-
-def measure_axes(
-    name: str, shape: Sequence[int], frame_axis: int | None, frames_last: bool
-) -> list[int]:
-    """The (frame,) row, column (and channel) axes, if the shape is clear and within the limits."""
-    if frame_axis is not None and len(shape) == 2:
-        raise InputError(f"{name}: has two axes, so it is one frame. Drop --frame-axis.")
-    usual = -1 if frames_last and len(shape) > 2 else None
-    axes = _arrange_axes(name, shape, usual if frame_axis is None else frame_axis)
-    sizes = [shape[axis] for axis in axes]
-    check_size(name, *(sizes[:3] if len(axes) > 2 else [1, *sizes]))
-    if len(axes) == 3 and frame_axis is None:
-        _check_unambiguous(name, shape, axes)
-    return axes
 
 
 def _in_slabs(
@@ -104,15 +55,22 @@ def array_stack(
     frames_last: bool = False,
     transposed: bool = False,
     chunks: Sequence[int] | None = None,
+    customary: bool = False,
 ) -> FrameStack:
     """A stack over `array`, which is stored in blocks of the shape `chunks`.
 
     `frames_last` is MATLAB's convention. `transposed` says that the user knows the array with
-    its axes in reverse order.
+    its axes in reverse order. `customary` says that such arrays seldom break the convention.
     """
-    shape = tuple(array.shape)
+    shape, findings = tuple(array.shape), ()
     known = shape[::-1] if transposed else shape
-    axes = measure_axes(name, known, selection.frame_axis, frames_last)
+    axes = arrange_axes(name, known, selection.frame_axis, frames_last)
+    if len(axes) == 3 and selection.frame_axis is None:
+
+        def sample(key: tuple[slice, ...]) -> np.ndarray:
+            return np.asarray(array[key[::-1]]).T if transposed else np.asarray(array[key])
+
+        axes, findings = settle_frame_axis(name, known, axes, sample, customary)  # type: ignore[assignment]
     if transposed:
         axes = [len(shape) - 1 - axis for axis in axes]
     order = axes + [axis for axis in range(len(shape)) if axis not in axes]
@@ -124,7 +82,6 @@ def array_stack(
             [1, *sizes],
             array.dtype,
             lambda _: np.asarray(array[whole]).transpose(order)[None],
-            selection.channel,
         )
 
     def fetch(numbers: np.ndarray) -> np.ndarray:
@@ -134,7 +91,71 @@ def array_stack(
     frame_bytes = math.prod(sizes[1:]) * array.dtype.itemsize
     slab = min(chunks[axes[0]], SLAB_BYTES // frame_bytes) if chunks else 1
     cached = _in_slabs(fetch, sizes[0], slab) if slab > 1 else fetch
-    return FrameStack(name, sizes, array.dtype, cached, selection.channel)
+    return FrameStack(name, sizes, array.dtype, cached, findings=findings)
+
+
+def has_named_axes(names: Sequence[Any] | None) -> bool:
+    """Whether each axis of an array has a name of its own, with y and x among them."""
+    found = [axis_name(name) for name in names or () if isinstance(name, str) and name]
+    return {"y", "x"} <= set(found) and len(set(found)) == len(names or ())
+
+
+def named_stack(
+    name: str, array: Any, names: Sequence[str], chunks: Sequence[int] | None, **scales: Any
+) -> FrameStack:
+    """Every image of an array whose axes have `names`. `scales` are those of `counted_axes`."""
+    names, shape = [axis_name(axis) for axis in names], tuple(array.shape)
+    image = [names.index("y"), names.index("x")]
+    lead = [axis for axis in range(len(shape)) if axis not in image]
+    counts, size = [shape[axis] for axis in lead], [shape[axis] for axis in image]
+    check_size(name, math.prod(counts), *size)
+    # Images are read in runs along the longest axis, so that no other channel or plane is decoded.
+    along = int(np.argmax(counts)) if lead else 0
+    most = max(1, SLAB_BYTES // 8 // (math.prod(size) * array.dtype.itemsize))
+    run = min(chunks[lead[along]], most) if chunks and lead else 1
+    step = math.prod(counts[along + 1 :])
+
+    @functools.lru_cache(16)
+    def images(first: int) -> np.ndarray:
+        key = [slice(None)] * len(shape)
+        for axis, start in zip(lead, np.unravel_index(first, counts) if lead else (), strict=True):
+            key[axis] = slice(int(start), int(start) + (run if axis == lead[along] else 1))
+        return np.asarray(array[tuple(key)]).transpose(*lead, *image).reshape(-1, *size)
+
+    def fetch(numbers: np.ndarray) -> np.ndarray:
+        places = numbers // step % (counts[along] if lead else 1) % run
+        firsts = numbers - places * step
+        out = np.empty((len(numbers), *size), array.dtype)
+        for first in np.unique(firsts).tolist():
+            out[firsts == first] = images(first)[places[firsts == first]]
+        return out
+
+    axes = counted_axes(grid([names[axis] for axis in lead], counts), **scales)
+    frames = (math.prod(counts), *size)
+    return FrameStack(
+        name, frames, array.dtype, fetch, axes=axes, frame_time=scales.get("frame_time")
+    )
+
+
+def image_stack(
+    name: str, count: int, image: Callable[[int], np.ndarray], **about: Any
+) -> FrameStack:
+    """A stack from a function that reads one image. `about` goes to `FrameStack`."""
+    # A copy, since a library may give a view of a file that it will want to close.
+    first = np.array(image(0))
+
+    def fetch(numbers: np.ndarray) -> np.ndarray:
+        out = np.empty((len(numbers), *first.shape), first.dtype)
+        for place, number in enumerate(numbers.tolist()):
+            if (found := image(number)).shape != first.shape or found.dtype != first.dtype:
+                raise InputError(
+                    f"{name}: has frames of mixed sizes or types: number {number} is {found.shape} "
+                    f"{found.dtype}, but the first is {first.shape} {first.dtype}. Save them apart."
+                )
+            out[place] = found
+        return out
+
+    return FrameStack(name, (count, *first.shape), first.dtype, fetch, **about)
 
 
 def open_array(source: Any, selection: Selection) -> FrameStack:
@@ -149,7 +170,7 @@ def open_array(source: Any, selection: Selection) -> FrameStack:
             raise InputError("The frames have mixed sizes. Give frames of one size.") from error
     elif isinstance(source, np.ma.MaskedArray) and np.ma.is_masked(source):
         raise InputError("The array has masked pixels. Fill them, or crop them away.")
-    return array_stack("the array", source, selection)
+    return array_stack("the array", source, selection, customary=True)
 
 
 def choose_variable(path: Path, contents: Contents, variable: str | None) -> str:

@@ -7,8 +7,8 @@ import functools
 import importlib
 import os
 import re
-from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from os.path import abspath, basename, splitext
 from pathlib import Path
 
@@ -16,37 +16,21 @@ import numpy as np
 
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
-from scatterscope.core.guard import note_inputs
 from scatterscope.frames import stack
-from scatterscope.frames.stack import FAMILIES, FrameStack, Selection, reading
+from scatterscope.frames.axes import CHANNEL, TIME, Axes
+from scatterscope.frames.formats import CONVERSION, FAMILIES
+from scatterscope.frames.readers.names import (
+    MICRO_MANAGER,
+    axes_in_names,
+    family,
+    in_numeric_order,
+    numbering_gaps,
+    series_apart,
+)
+from scatterscope.frames.stack import FrameStack, Selection, reading
 
 #: Among more files than this, a first file with one frame stands for all. Reading checks that.
 MANY_FILES = 200
-
-
-def _family(path: str) -> str | None:
-    return FAMILIES.get(splitext(path)[1].lower())
-
-
-def in_numeric_order(paths: list[str]) -> list[str]:
-    """Sort by the numbers in the names, which may be unpadded, negative or decimal."""
-    common = len(os.path.commonpath(paths)) if len(paths) > 1 else 0
-    stems = [re.sub(r"(\.ome)?\.\w+$", "", path[common:].lower()) for path in paths]
-    # After a letter, a hyphen is a minus only where other names lack it: z-1, z0, but not img-1.
-    hyphens = {len(re.findall(r"[^\W\d_]-\d", stem)) for stem in stems}
-    sign = r"(?:(?<!\d)-)?" if len(hyphens) > 1 else r"(?:(?<![^\W_])-)?"
-
-    def keys(fraction: str) -> list[tuple[str | float, ...]]:
-        split = re.compile(rf"({sign}\d+{fraction})").split
-        return [
-            tuple((float if "." in p else int)(p) if n % 2 else p for n, p in enumerate(split(s)))
-            for s in stems
-        ]
-
-    # Where 1.1 and 1.10 both occur, the point separates two counters.
-    if len(set(order := keys(r"(?:\.\d+)?"))) < len(stems):
-        order = keys("")
-    return [path for _, path in sorted(zip(order, paths, strict=True))]
 
 
 def _check_alike(path: str, found: tuple, first: str, expected: tuple) -> None:
@@ -59,9 +43,7 @@ def _check_alike(path: str, found: tuple, first: str, expected: tuple) -> None:
         )
 
 
-def _join_images(
-    name: str, paths: list[str], decode: Callable[[str], np.ndarray], channel: int | str | None
-) -> FrameStack:
+def _join_images(name: str, paths: list[str], decode: Callable[[str], np.ndarray]) -> FrameStack:
     """One image a file, decoded without the cost of opening each as a stack."""
     first = decode(paths[0])
 
@@ -75,104 +57,118 @@ def _join_images(
             out[place] = image
         return out
 
-    return FrameStack(name, (len(paths), *first.shape), first.dtype, fetch, channel)
+    return FrameStack(name, (len(paths), *first.shape), first.dtype, fetch)
 
 
-def _join_stacks(name: str, paths: list[str], part: Callable[[str], FrameStack]) -> FrameStack:
-    """Files of any number of frames, one after another."""
+def _layout(frames: FrameStack) -> tuple:
+    return (*frames.shape[1:], *[frames.colours] * bool(frames.colours)), frames.stored_dtype
+
+
+def _joined_axes(name: str, parts: list[Axes]) -> Axes:
+    """The axes that all parts have, in one unit."""
+    axes = {}
+    for key, axis in parts[0].items():
+        if all(key in part and part[key].unit == axis.unit for part in parts):
+            axes[key] = replace(axis, values=np.concatenate([part[key].values for part in parts]))
+    channels = (part[CHANNEL] for part in parts if CHANNEL in part)
+    if CHANNEL not in axes and any(axis.varies() and not axis.doubtful for axis in channels):
+        raise InputError(f"{name}: only some of its files have channels. Select them with a glob.")
+    places = np.column_stack([axis.values for axis in axes.values()] or [np.zeros(1)])
+    if len(np.unique(places, axis=0)) < len(places):
+        # Each file has started its clock anew.
+        axes.pop(TIME, None)
+    return axes
+
+
+def join_stacks(
+    name: str, paths: list[str], part: Callable[[str], FrameStack]
+) -> tuple[FrameStack, dict[int, int]]:
+    """Parts of any number of frames, one after another, and the count of each that was needed."""
     first = part(paths[0])
     assume_single = len(first) == 1 and len(paths) > MANY_FILES
-
-    def layout(frames: FrameStack) -> tuple:
-        return (*frames.shape[1:], *[3] * frames.in_colour), frames.stored_dtype
-
-    kept, counts, included = [], [], set()
-    for path in paths:
+    counts, axes, included = {}, [], set()
+    findings = {finding.code: finding for finding in first.findings}
+    for number, path in enumerate(paths):
+        if assume_single:
+            counts[number] = 1
         # Each file of an OME recording opens all of it.
-        if not assume_single and abspath(path) not in included:
-            _check_alike(path, layout(frames := part(path)), paths[0], layout(first))
-            kept.append(path)
-            counts.append(len(frames))
+        elif abspath(path) not in included:
+            _check_alike(path, _layout(frames := part(path)), paths[0], _layout(first))
+            counts[number] = len(frames)
+            axes.append(frames.axes)
             included |= frames.includes
-    if assume_single:
-        kept, counts = paths, [1] * len(paths)
-    starts = np.cumsum([0, *counts])
+            findings = {finding.code: finding for finding in frames.findings} | findings
+    kept, starts = list(counts), np.cumsum([0, *counts.values()])
 
     def fetch(numbers: np.ndarray) -> np.ndarray:
         owners, pieces = np.searchsorted(starts, numbers, "right") - 1, []
         for owner in np.unique(owners):
-            frames = part(kept[owner])
-            _check_alike(kept[owner], layout(frames), paths[0], layout(first))
-            if len(frames) != counts[owner]:
+            frames = part(path := paths[kept[owner]])
+            _check_alike(path, _layout(frames), paths[0], _layout(first))
+            if len(frames) != counts[kept[owner]]:
                 raise InputError(
-                    f"{kept[owner]}: has {len(frames)} frames, but the files before it have one "
-                    "each. Leave it out with a glob."
+                    f"{path}: has {len(frames)} frames, but the files before it have one each. "
+                    "Leave it out with a glob."
                 )
-            pieces.append(frames.stored(numbers[owners == owner] - starts[owner]))
+            pieces.append(frames.fetch(numbers[owners == owner] - starts[owner]))
         return np.concatenate(pieces)
 
-    shape, dtype = layout(first)
-    return FrameStack(name, (starts[-1], *shape), dtype, fetch)
+    shape, dtype = _layout(first)
+    joined = FrameStack(name, (starts[-1], *shape), dtype, fetch, findings=[*findings.values()])
+    joined.axes, joined.includes = _joined_axes(name, axes or [{}]), included
+    joined.pixel_size, joined.frame_time = first.pixel_size, first.frame_time
+    return joined, counts
 
 
 def join_files(name: str, paths: list[str], selection: Selection) -> FrameStack:
     """The frames of `paths`, in the order given."""
-    note_inputs(paths)
     part = functools.lru_cache(2)(lambda path: stack.open_file(Path(path), selection))
     first = part(paths[0])
     if len(paths) == 1:
         return first
-    family, *others = {_family(path) for path in paths}
-    joined = None
-    plain = family == "images" or (family == "tiff" and len(paths) > MANY_FILES)
-    if plain and not others and len(first) == 1 and not first.includes:
-        decode = importlib.import_module(f"scatterscope.frames.readers.{family}").decode
-        if decode(paths[0]).shape[:2] == first.shape[1:]:
-            joined = _join_images(name, paths, decode, selection.channel)
-    joined = joined or _join_stacks(name, paths, part)
-    joined.findings += tuple(f for f in first.findings if f.code != "colour_converted")
+    kind, *others = {family(path) for path in paths}
+    joined, counts = None, dict.fromkeys(range(len(paths)), 1)
+    plain = kind == "images" or (kind == "tiff" and len(paths) > MANY_FILES)
+    if plain and not others and len(first) == 1 and not first.includes and not selection.raw:
+        decode = importlib.import_module(f"scatterscope.frames.readers.{kind}").decode
+        if decode(paths[0]).shape == _layout(first)[0]:
+            joined = _join_images(name, paths, decode)
+            joined.findings, joined.pixel_size = first.findings, first.pixel_size
+    if joined is None:
+        joined, counts = join_stacks(name, paths, part)
+    joined.files += [*paths, *joined.includes]
+    for key, axis in axes_in_names([basename(paths[number]) for number in counts]).items():
+        if key not in joined.axes or not joined.axes[key].varies():
+            # A number that no two frames share may be a mere counter, as in c1.png, c2.png.
+            doubtful = len(np.unique(axis.values)) == len(joined)
+            values = np.repeat(axis.values, list(counts.values()))
+            joined.axes[key] = replace(axis, values=values, doubtful=doubtful)
     return joined
 
 
-def _series_apart(names: list[str]) -> tuple[str, str] | None:
-    """Two names that belong to different recordings, such as frame_7.png and dark.png."""
-    not_letter = re.compile(r"[\W\d_]+")
-    kinds = [not_letter.sub("", name.lower()).replace("tiff", "tif") for name in names]
-    (usual, count), *others = Counter(kinds).most_common()
-    # Images that are each named for what they show form no series.
-    if not others or (count < max(2, len(names) / 5) and len(set(map(_family, names))) == 1):
-        return None
-    return names[kinds.index(usual)], names[kinds.index(others[0][0])]
-
-
-def _numbering_gaps(name: str, names: list[str]) -> tuple[Finding, ...]:
-    last_number = re.compile(r"(\d{1,9})\D*$")
-    matches = [last_number.search(splitext(file)[0]) for file in names]
-    steps = np.diff([int(match[1]) for match in matches if match])
-    if len(steps) < 3 or steps.min() < 1 or not 0.5 < np.mean(steps == 1) < 1:
-        return ()
-    message = (
-        f"The file numbers in {name} skip {(steps - 1).sum():,}, first after "
-        f"{names[np.argmax(steps > 1)]}. Frames are counted as they are found, so labels by row "
-        "may be out of step. Restore the files, or check the labels."
-    )
-    return (Finding("dropped_frames", message),)
+def _frame_files(paths: list[str], raw: bool) -> list[str]:
+    """Files without a header have no known ending, so they are those of the largest file's."""
+    paths = [path for path in paths if not basename(path).startswith(".")]
+    if raw and (files := list(filter(os.path.isfile, paths))):
+        ending = splitext(max(files, key=os.path.getsize))[1]
+        return [path for path in files if splitext(path)[1] == ending]
+    return [path for path in paths if family(path)]
 
 
 def open_matches(name: str, paths: list[str], selection: Selection, chosen: bool) -> FrameStack:
     """The frame files among `paths`. `chosen` says that the user's glob has picked them."""
-    files = [path for path in paths if _family(path) and not basename(path).startswith(".")]
+    files = _frame_files(paths, selection.raw is not None)
     if not files:
         if chosen and len(paths) == 1:
             return stack.open_file(Path(paths[0]), selection)
         raise InputError(
             f"{name}: has no frame files. Give the folder that holds them, or a file, in one of "
-            f"the formats {' '.join(FAMILIES)}."
+            f"the formats {' '.join(FAMILIES)}. For any other: {CONVERSION}"
         )
     files = in_numeric_order(files)
     names = [basename(path) for path in files]
-    findings = _numbering_gaps(name, names)
-    if apart := _series_apart(names):
+    findings = numbering_gaps(name, names)
+    if (apart := series_apart(names)) and not all(map(MICRO_MANAGER.fullmatch, names)):
         mixture = f"holds files that may not belong together, such as {apart[0]} and {apart[1]}"
         if not chosen:
             pattern = Path(name) / re.sub(r"\d.*\.", "*.", apart[0])

@@ -1,4 +1,4 @@
-"""MATLAB files, whose stacks are row × column × frame."""
+"""MATLAB files, whose stacks are row × column × frame, or a list of frames."""
 
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ from scatterscope.frames.readers.arrays import (
     NOT_NUMERIC,
     array_stack,
     choose_variable,
-    measure_axes,
+    image_stack,
 )
+from scatterscope.frames.readers.frame_axis import arrange_axes
 from scatterscope.frames.stack import FrameStack, Selection
 
 NUMERIC = {"double": "f8", "single": "f4", "logical": "u1"} | {
@@ -22,11 +23,22 @@ NUMERIC = {"double": "f8", "single": "f4", "logical": "u1"} | {
 
 
 def _fields(name: str, value: Any) -> dict[str, np.ndarray]:
-    """The arrays in a struct, by their dotted names."""
-    if not (value.dtype.names and value.size == 1):
-        return {name: value}
-    inner = (_fields(f"{name}.{field}", value[field].item()) for field in value.dtype.names)
-    return {key: array for fields in inner for key, array in fields.items()}
+    """The arrays in a struct, by their dotted names. A struct array's fields are cell arrays."""
+    if value.dtype.names:
+        inner = [_fields(f"{name}.{field}", value[field]) for field in value.dtype.names]
+        return {key: array for fields in inner for key, array in fields.items()}
+    if value.dtype.hasobject and value.size == 1 and isinstance(value.item(), np.ndarray):
+        return _fields(name, value.item())
+    return {name: value}
+
+
+def _entry(array: np.ndarray) -> tuple[tuple[int, ...], np.dtype]:
+    """The shape and the type under which an array, or a row or column of images, is listed."""
+    if array.dtype.hasobject and array.size == max(array.shape) > 0:
+        first = array.flat[0]
+        if isinstance(first, np.ndarray) and first.ndim > 1 and min(first.shape[:2]) > 1:
+            return (*first.shape, array.size), first.dtype
+    return array.shape, array.dtype
 
 
 def open_file(path: Path, selection: Selection) -> FrameStack:
@@ -36,12 +48,14 @@ def open_file(path: Path, selection: Selection) -> FrameStack:
     contents = {}
     loaded: dict[str, np.ndarray] = {}
     for name, shape, kind in scipy.io.whosmat(path):
-        if kind == "struct":
+        if kind in ("struct", "cell"):
             loaded |= _fields(name, scipy.io.loadmat(path, variable_names=[name])[name])
         else:
             contents[name] = (shape, np.dtype(NUMERIC.get(kind, NOT_NUMERIC)))
-    contents |= {name: (array.shape, array.dtype) for name, array in loaded.items()}
+    contents |= {name: _entry(array) for name, array in loaded.items()}
     name = choose_variable(path, contents, selection.variable)
-    measure_axes(str(path), contents[name][0], selection.frame_axis, frames_last=True)
+    if name in loaded and contents[name][0] != loaded[name].shape:
+        return image_stack(str(path), loaded[name].size, loaded[name].ravel().__getitem__)
+    arrange_axes(str(path), contents[name][0], selection.frame_axis, frames_last=True)
     array = loaded[name] if name in loaded else scipy.io.loadmat(path, variable_names=[name])[name]
     return array_stack(str(path), array, selection, frames_last=True)
