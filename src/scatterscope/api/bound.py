@@ -18,6 +18,7 @@ from scatterscope.core.units import Scale
 from scatterscope.frames.loading import input_paths, load_frames
 from scatterscope.frames.options import FrameOptions
 from scatterscope.frames.prepared import PreparedFrames
+from scatterscope.frames.series import PixelSize, label_units, one_series, resolve_pixel_size
 from scatterscope.frames.stack import Source
 from scatterscope.scene.samples import Pair, Samples, labelled, stepped
 from scatterscope.scene.screen import screen_together
@@ -88,7 +89,7 @@ def estimate_bound(
     method: str = "score",
     whole_scene: bool = False,
     learn: bool = True,
-    pixel_size: float | None = None,
+    pixel_size: PixelSize = None,
     magnification: float = 1.0,
     unit: str | None = None,
     ica_basis: str = "auto",
@@ -109,7 +110,8 @@ def estimate_bound(
             parameter.
         plus: The same at θ + `step`.
         step: One for all parameters, or one for each.
-        labels: A CSV file or a DataFrame, with a row for each frame.
+        labels: A CSV file or a DataFrame, with a row for each frame. Without it, `parameter`
+            names axes of the file.
         parameter: The columns of `labels`, or names for the pairs of `minus` and `plus`.
         at: The values of the labels at which the bound is wanted. By default, their medians.
         method: "score", "ica" for the published estimator, or "both".
@@ -126,10 +128,12 @@ def estimate_bound(
         options: How to read and prepare the frames: see `FrameOptions`.
     """
     require_choice("--method", method, ("score", "ica", "both"))
-    scale, ica = Scale(pixel_size, magnification), IcaSettings(ica_basis, ica_bins, ica_step)
     lows, highs, names = _listed(minus), _listed(plus), _listed(parameter)
+    pixel_size = resolve_pixel_size(pixel_size, lows[0] if lows else frames, options)
+    scale, ica = Scale(pixel_size, magnification), IcaSettings(ica_basis, ica_bins, ica_step)
     steps = np.ravel(_listed(step)).tolist()
-    is_stepped, is_labelled = bool(lows or highs or steps), labels is not None
+    is_stepped = bool(lows or highs or steps)
+    is_labelled = labels is not None or bool(names and not is_stepped)
     at_rest = not (is_stepped or is_labelled)
     mistakes = {
         "Give FRAMES, or --minus, --plus and --step.": frames is None and not is_stepped,
@@ -163,7 +167,6 @@ def estimate_bound(
         if pixel_size or at_rest
         else f"the unit of the {'labels' if is_labelled else 'steps'}"
     )
-    unit = unit or scale.unit
     if at_rest:
         sets = [load_frames(frames, **options)]
     elif is_labelled and "sequence" in options:
@@ -174,6 +177,13 @@ def estimate_bound(
         from scatterscope.frames.tables import read_labels
 
         values, numbers = read_labels(labels, names, sets[0]) * scale.per_pixel, sets[0].index
+        if labels is None and not unit:
+            if pixel_size:
+                raise InputError("The file's own axes are not pixels. Drop --pixel-size.")
+            unit = ", ".join(dict.fromkeys(u or "steps" for u in label_units(sets[0], names)))
+    else:
+        sets = [one_series(prepared) for prepared in sets]
+    unit = unit or scale.unit
 
     def score(samples: Samples) -> BoundResult:
         return bound_measured(samples, unit, described, learn=learn, seed=seed, device=where)

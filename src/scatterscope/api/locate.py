@@ -16,6 +16,7 @@ from scatterscope.core.results import Result, read_result
 from scatterscope.core.units import Scale
 from scatterscope.frames.loading import load_frames
 from scatterscope.frames.options import FrameOptions
+from scatterscope.frames.series import PixelSize, one_series, resolve_pixel_size
 from scatterscope.frames.stack import Source
 from scatterscope.frames.tables import frame_numbers, numbers, read_labels, read_table
 from scatterscope.locate.evaluation import Evaluation, evaluate
@@ -65,7 +66,7 @@ def train_localiser(
     epochs: float | None = None,
     minutes: float | None = None,
     whole_scene: bool = False,
-    pixel_size: float | None = None,
+    pixel_size: PixelSize = None,
     magnification: float = 1.0,
     report: PathLike | None = None,
     overwrite: bool = False,
@@ -96,7 +97,7 @@ def train_localiser(
     inputs = [frames, labels, *frame_options.values()]
     check_output(out, overwrite, inputs)
     check_output(report, overwrite, [*inputs, out], folder=True)
-    scale = Scale(pixel_size, magnification)
+    scale = Scale(resolve_pixel_size(pixel_size, frames, frame_options), magnification)
     recipe = Recipe(
         arch=arch,
         hyperparameters=hyperparameters or {},
@@ -106,6 +107,7 @@ def train_localiser(
         whole_scene=whole_scene,
     )
     prepared = load_frames(frames, **frame_options)
+    prepared = one_series(prepared) if labels is None else prepared
     known = None if labels is None else read_labels(_table(labels, columns), columns, prepared)
     ends = (prepared.read(0, 4), prepared.read(-4))
     with resumable(out, prepared.describe(), recipe, known, *ends) as checkpoints:

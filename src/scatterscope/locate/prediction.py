@@ -10,7 +10,7 @@ from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.core.results import DETAIL, Result
 from scatterscope.frames.loading import BACKGROUND, load_frames
-from scatterscope.frames.options import parse_sequence
+from scatterscope.frames.options import READING, parse_sequence
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.stack import Source, open_stack
 from scatterscope.locate.model import Localiser
@@ -64,7 +64,7 @@ def _prepare(model: Localiser, source: Source, options: dict[str, Any]) -> Prepa
     else:
         if "channel" in model.training_frames:
             options.setdefault("channel", model.training_frames["channel"])
-        reading = {key: options.get(key) for key in ("variable", "frame_axis", "channel")}
+        reading = {key: options.get(key) for key in READING}
         stack = open_stack(source, **reading)
     if stack.shape[1:] != steps.frame_shape:
         raise InputError(

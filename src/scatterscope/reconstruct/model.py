@@ -12,7 +12,7 @@ from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import InputError, require_choice
 from scatterscope.core.output import PathLike
 from scatterscope.frames.loading import load_frames
-from scatterscope.frames.options import parse_sequence
+from scatterscope.frames.options import READING, parse_sequence
 from scatterscope.frames.preparation import Preparation
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.stack import Source
@@ -231,9 +231,6 @@ class Reconstructor(nn.Module):
                     buffer.resize_as_(weights[name])
             model.load_state_dict(weights)
         return model.to(resolve_device(device)).eval()
-
-
-READING = ("variable", "frame_axis", "channel")
 
 
 def _corrections(steps: Preparation, given: dict[str, Any]) -> dict[str, np.ndarray]:

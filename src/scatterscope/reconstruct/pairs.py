@@ -14,6 +14,7 @@ import torch
 
 from scatterscope.core.errors import InputError
 from scatterscope.frames.loading import load_frames
+from scatterscope.frames.options import READING
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.stack import CHUNK_PIXELS, FAMILIES, FrameStack, Source, open_stack
 from scatterscope.frames.tables import Table, find_column, numbers, read_labels, read_table
@@ -214,7 +215,7 @@ def _from_manifest(source: Table, prepare: Any, options: dict[str, Any]) -> Pair
             f"{table.attrs['name']}, row {again.idxmax()}: {table['speckle'][again].iloc[0]} is "
             "already in an earlier row. Give each frame one row."
         )
-    reading = {key: options.get(key) for key in ("variable", "frame_axis", "channel")}
+    reading = {key: options.get(key) for key in READING}
     frames = prepare(_open_files(table, speckles, reading), **options)
     shown = pd.factorize(pd.Index(objects))[0][frames.index]
     stack, places = _open_files(table, objects, {}), np.arange(len(frames))
