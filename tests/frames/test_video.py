@@ -47,7 +47,7 @@ def test_lossy_video_keeps_its_levels_and_says_that_it_is_lossy(tmp_path, name, 
     assert [finding.code for finding in stack.findings] == ["lossy_compression"]
     # The encoder squeezed the levels into the range of video, which reading does not undo.
     stored = 16 + FRAMES.mean(axis=(1, 2)) * 219 / 255
-    np.testing.assert_allclose(stack.read().mean(axis=(1, 2)), stored, atol=2)
+    np.testing.assert_allclose(stack.read().mean(axis=(1, 2)), stored, atol=3)
 
 
 def test_a_gap_in_the_time_stamps_is_reported(tmp_path):

@@ -56,6 +56,11 @@ class Result:
         """The (label, text) rows that the terminal, a notebook and the report all start with."""
         raise NotImplementedError
 
+    def in_seconds(self, frames: float) -> str:
+        """A lag in frame numbers as " (0.12 s)", or nothing if the file stores no frame time."""
+        seconds = frames * self.preparation.get("seconds_per_frame", math.nan)
+        return f" ({seconds:.3g} s)" if math.isfinite(seconds) else ""
+
     def rows(self) -> list[tuple[str, str]]:
         """The summary, and the calibration that the frames' file stores."""
         rows = list(self.summary())

@@ -128,17 +128,17 @@ def _whole_cells(name: str, region: Region, k: int) -> Region:
 
 
 def _stored(stack: FrameStack, index: np.ndarray) -> dict[str, Any]:
-    """What the file says of itself. `frame_interval` is the time between the frames in `index`."""
+    """What the file says of itself. `seconds_per_frame` turns a lag in frame numbers into time."""
     axes = {key: axis.take(index) for key, axis in stack.axes.items()}
     interval = None
     if stack.frame_time and len(index) > 1:
         timed = TIME in axes and axes[TIME].unit == "s"
         times = axes[TIME].values if timed else index * stack.frame_time
-        interval = float(f"{np.median(np.diff(times)):.9g}")
+        interval = float(f"{np.median(np.diff(times) / np.diff(index)):.9g}")
     record = {
         "pixel_size": stack.pixel_size,
         "frame_time": stack.frame_time,
-        "frame_interval": interval,
+        "seconds_per_frame": interval,
         "axes": describe_axes(axes),
     }
     return {key: value for key, value in record.items() if value}

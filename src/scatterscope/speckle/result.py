@@ -58,7 +58,8 @@ class Speckle(Result):
             ("Gamma order", shown(self.gamma_order)),
         ]
         if self.settings.get("z_step") is None:
-            rows += [("Decorrelation (1/e)", shown(self.decorrelation_frames, "frames"))]
+            lag = self.decorrelation_frames
+            rows += [("Decorrelation (1/e)", shown(lag, "frames") + self.in_seconds(lag))]
         else:
             rows += [
                 ("Axial size at the camera", shown(self.axial_size, "µm")),

@@ -48,7 +48,7 @@ def odd_end(block: np.ndarray) -> int | None:
     Either neighbouring values differ along it by another amount than along both others, or the
     mean is level along it and along neither other. Stripes, which vary along one axis, do neither.
     """
-    block = np.nan_to_num(block.astype(float), posinf=0, neginf=0)
+    block = np.nan_to_num(block.real.astype(float), posinf=0, neginf=0)
     block -= block.mean()
     profiles = [block.mean(axis=others, keepdims=True) for others in ((1, 2), (0, 2), (0, 1))]
     rest = block - sum(profiles)
