@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-lowest lint
 
 install: .venv/.installed
 
@@ -16,6 +16,16 @@ demo: install
 # One thread for each of two workers: the tests are many small jobs.
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+
+# Each direct dependency at the lower bound that pyproject.toml states. OVERRIDE may replace one,
+# as in OVERRIDE=torch==2.13.0.
+LOWEST := .venv-lowest
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(PYTHON) tests/lowest_versions.py $(OVERRIDE) > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/constraints.txt \
+		--editable ".[all,test]"
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest --numprocesses 2
 
 lint: install
 	$(BIN)/ruff check .

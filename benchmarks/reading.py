@@ -1,28 +1,39 @@
 """Reading time beside each format's own library, and the memory that a long recording takes.
 
 python benchmarks/reading.py formats [--frames 5000]
+python benchmarks/reading.py cameras [--frames 2000] [--nd2 FILE]
 python benchmarks/reading.py images [--frames 100000]
 python benchmarks/reading.py memory [--frames 125000]
 """
 
 import argparse
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import av
 import h5py
+import hdf5plugin
 import imagecodecs
+import imageio.v3 as imageio
+import nd2
 import numpy as np
+import pims
 import scipy.io
 import tifffile
 import zarr
+from astropy.io import fits
 from common import print_table, run_command
 from PIL import Image
+from pylibCZIrw.czi import open_czi
 
-from scatterscope import load_frames
-from scatterscope.frames.stack import open_stack
+from scatterscope.frames.readers.dcimg import open_dcimg
+from scatterscope.frames.stack import Selection, open_file
 from scatterscope.frames.writers import write_stack
+
+sys.path.append(str(Path(__file__).parents[1] / "tests/frames"))
+import camera_files
 
 
 def speckle(count, size):
@@ -116,17 +127,52 @@ FILES = {
 }
 
 
+def write_ome_zarr(path, frames):
+    group = zarr.open_group(path, mode="w")
+    group.create_array("0", data=frames[:, None, None], chunks=(1, 1, 1, 128, 128))
+    group.attrs["multiscales"] = [{"axes": list("tczyx"), "datasets": [{"path": "0"}]}]
+
+
+def read_czi(path):
+    with open_czi(str(path)) as file:
+        return np.stack([file.read(plane={"T": t}) for t in range(file.total_bounding_box["T"][1])])
+
+
+def read_pims(path):
+    with (pims.NorpixSeq if path.suffix == ".seq" else pims.Cine)(str(path)) as file:
+        return np.stack(list(file))
+
+
+CAMERAS = {
+    "stack.ome.tif": (lambda p, f: camera_files.ome(p, f, "TYX"), tifffile.imread),
+    "run_MMStack.ome.tif": (camera_files.micro_manager, tifffile.imread),
+    "ndtiff": (camera_files.ndtiff, lambda path: tifffile.imread(path / "run_NDTiffStack.tif")),
+    "image.ome.zarr": (write_ome_zarr, lambda path: zarr.open(path)["0"][:]),
+    "blosc.h5": (lambda p, f: write_hdf5(p, f, **hdf5plugin.Blosc()), read_hdf5),
+    "a.czi": (camera_files.czi, read_czi),
+    "a.fits": (fits.writeto, fits.getdata),
+    "a.spe": (camera_files.spe, lambda path: imageio.imread(path, plugin="SPE")),
+    "a.seq": (camera_files.seq, read_pims),
+    "a.cine": (camera_files.cine, read_pims),
+    # The dcimg package runs on NumPy 2.4 only as the reader adapts it.
+    "a.dcimg": (camera_files.dcimg, lambda path: np.array(open_dcimg(path).mma)),
+    "a.raw": (lambda p, f: f.tofile(p), lambda path: np.fromfile(path, np.uint16)),
+}
+
+
+def read_all(path):
+    """Every channel, as the libraries read them."""
+    stack = open_file(path, Selection(raw="128x128:uint16" if path.suffix == ".raw" else None))
+    return sum(map(len, stack.chunks()))
+
+
 def compare(folder, formats, frames, repeats):
     rows = []
     for name, (write, read) in formats.items():
         write(path := folder / name, frames)
         library = processor_time(lambda: read(path), repeats)  # noqa: B023
-        ours = processor_time(lambda: sum(map(len, open_stack(path).chunks())), repeats)
-        binned = processor_time(lambda: load_frames(path, bin=4).to_array(), 1)
-        rows.append(
-            {"format": name, "library s": library, "ours s": ours, "ratio": ours / library}
-            | {"binned s": binned}
-        )
+        ours = processor_time(lambda: read_all(path), repeats)
+        rows.append({"format": name, "library s": library, "ours s": ours, "ratio": ours / library})
     print_table(rows)
 
 
@@ -146,12 +192,17 @@ def memory(folder, count):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["formats", "images", "memory"])
+    parser.add_argument("part", choices=["formats", "cameras", "images", "memory"])
     parser.add_argument("--frames", type=int)
+    parser.add_argument("--nd2", type=Path, help="An ND2 file, which no library can write.")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.part == "formats":
             compare(Path(scratch), FILES | FOLDERS, speckle(arguments.frames or 5000, 128), 2)
+        elif arguments.part == "cameras":
+            if arguments.nd2:
+                CAMERAS["a.nd2"] = (lambda p, _: p.symlink_to(arguments.nd2.resolve()), nd2.imread)
+            compare(Path(scratch), CAMERAS, speckle(arguments.frames or 2000, 128), 3)
         elif arguments.part == "images":
             compare(Path(scratch), FOLDERS, speckle(arguments.frames or 100_000, 32), 1)
         else:

@@ -18,6 +18,8 @@ def require_range(
     exclusive: bool = False,
 ) -> None:
     """Refuse a setting that is not a finite number from `low` (or above it) to `high`."""
+    # A whole number can be too large for a float.
+    value = math.inf if value > 2**1023 else -math.inf if value < -(2**1023) else value
     if math.isfinite(value) and low <= value <= high and not (exclusive and value == low):
         return
     limits = [f"{'above' if exclusive else 'at least'} {low:g}"] if low > -math.inf else []

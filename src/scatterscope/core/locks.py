@@ -32,15 +32,20 @@ def _holding(scratch: Path) -> Iterator[None]:
                 lock.unlink()
 
 
+def clear_leftovers(folder: Path) -> None:
+    """Remove what killed runs left in `folder`, and nothing of runs that are still going."""
+    for lock in folder.glob(f"{PARTIAL}{'[0-9a-f]' * 16}.lock"):
+        # A lock that is still held times out, which is an OSError.
+        with suppress(OSError), _holding(lock.with_suffix("")):
+            pass
+
+
 @contextmanager
 def sole_writer(path: Path) -> Iterator[None]:
     """Hold the lock on the output `path`, and clear its folder of killed runs' leftovers."""
     absent = [parent for parent in path.parents if not parent.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
-    for lock in path.parent.glob(f"{PARTIAL}{'[0-9a-f]' * 16}.lock"):
-        # A lock that is still held times out, which is an OSError.
-        with suppress(OSError), _holding(lock.with_suffix("")):
-            pass
+    clear_leftovers(path.parent)
     entered = False
     try:
         with _holding(scratch_folder(path)):

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from scatterscope.core.errors import InputError
+from scatterscope.core.locks import clear_leftovers
 from scatterscope.core.output import PathLike
 from scatterscope.learn.files import digest, prefixed, read_model, section, write_model
 
@@ -42,6 +43,7 @@ def resumable(out: PathLike | None, *identity: object) -> Iterator[Checkpoints |
     yield Checkpoints(folder, digest(*identity))
     for path in folder.glob("*" + _SUFFIX):
         path.unlink()
+    clear_leftovers(folder)
     with suppress(OSError):
         folder.rmdir()
 

@@ -12,6 +12,7 @@ import torch
 from scatterscope.core.errors import InputError, require_range
 
 _WARM_UP = 0.03
+_MOST_EPOCHS = 1e9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +58,7 @@ class Schedule:
 
 def steps_for_epochs(epochs: float, examples: int, batch_size: int, devices: int = 1) -> int:
     """The steps in which `devices` processes show each of `examples` `epochs` times."""
-    require_range("epochs", epochs, 0, exclusive=True)
+    require_range("epochs", epochs, 0, _MOST_EPOCHS, exclusive=True)
     return math.ceil(epochs * examples / (batch_size * devices))
 
 

@@ -73,13 +73,8 @@ def _lossy_codec(path: Path, compressions: set[int]) -> str | None:
 def _open(path: Path, file: Any) -> FrameStack:
     planes, compressions = _planes(file)
     places = [dict(place) for place in planes]
-    letters = sorted({key for place in places for key in place}, key=lambda key: "CZTS".find(key))
-    # Blocks may be stored in any order. Within the file's order of axes, numbers must rise.
-    changes = {
-        key: next((n for n, p in enumerate(places) if p.get(key) != places[0].get(key)), 0)
-        for key in letters
-    }
-    letters.sort(key=lambda key: -changes[key])
+    # The library lists blocks in an order of its own, so frames are put by scene, time and plane.
+    letters = sorted({key for place in places for key in place}, key=lambda key: "STZC".find(key))
     places.sort(key=lambda place: [place.get(key, 0) for key in letters])
 
     def image(number: int) -> np.ndarray:

@@ -24,7 +24,7 @@ class _Header(np.ndarray):
         return int(self.item())
 
 
-def _parse(path: Path) -> Any:
+def open_dcimg(path: Path) -> Any:
     class File(import_extra("dcimg", "cameras").DCIMGFile):  # type: ignore[misc]
         def __setattr__(self, name: str, value: Any) -> None:
             is_header = isinstance(value, np.ndarray) and value.dtype.names
@@ -39,7 +39,7 @@ def _parse(path: Path) -> Any:
 
 
 def open_file(path: Path, selection: Selection) -> FrameStack:
-    file = _parse(path)
+    file = open_dcimg(path)
     count, height, width = map(int, file.shape)
     steps = np.diff(file.framestamps.astype(np.int64)) % 2**16
     if count > 1 and np.median(steps) > 1:
@@ -48,7 +48,7 @@ def open_file(path: Path, selection: Selection) -> FrameStack:
     stride, row_bytes, _ = file.mma.strides
     offset = file.mma.ctypes.data - file.mm.ctypes.data
     shape = (count, height, row_bytes // file.dtype.itemsize)
-    rows, line = RawArray(path, offset, shape, file.dtype, stride), int(file._target_line)
+    rows, line = RawArray(path, offset, shape, file.dtype, stride), np.ravel(file._target_line)[0]
 
     def fetch(numbers: np.ndarray) -> np.ndarray:
         frames = rows[numbers,][..., :width]

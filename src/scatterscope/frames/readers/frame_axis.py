@@ -8,6 +8,9 @@ from scatterscope.core.errors import InputError, require_range
 from scatterscope.core.findings import Finding
 from scatterscope.frames.stack import check_size
 
+#: A sensor's row noise makes pixels along a row more alike, by up to this share of the variance.
+ROW_NOISE = 0.25
+
 
 def _frame_row_column(name: str, shape: Sequence[int], frame_axis: int | None) -> list[int]:
     """The axes of `shape` that are (frame,) row, column (and channel). Others have length 1."""
@@ -42,11 +45,12 @@ def arrange_axes(
     return axes
 
 
-def odd_end(block: np.ndarray) -> int | None:
+def odd_end(block: np.ndarray, usual: int) -> int | None:
     """The end axis, 0 or 2, that is unlike the other two, as time is unlike rows and columns.
 
     Either neighbouring values differ along it by another amount than along both others, or the
-    mean is level along it and along neither other. Stripes, which vary along one axis, do neither.
+    mean varies smoothly along both others alone. Stripes, which vary along one axis, do neither.
+    The end that is not the `usual` one needs more evidence.
     """
     block = np.nan_to_num(block.real.astype(float), posinf=0, neginf=0)
     block -= block.mean()
@@ -57,16 +61,18 @@ def odd_end(block: np.ndarray) -> int | None:
     steps = np.log(
         [np.mean(np.diff(rest, axis=axis) ** 2) + 1e-6 * rest.var() for axis in range(3)]
     )
-    # Pure noise gives 1 here, and differences of about this size between the steps.
-    structure = [p.var() * block.size / p.size / rest.var() for p in profiles]
-    chance = 0.03 + 8 / np.sqrt(block.size)
+    # About 1 for noise, and far more for a profile that is smooth.
+    smooth = [
+        2 * p.var() / (np.mean(np.diff(p.ravel()) ** 2) + 1e-9 * rest.var()) for p in profiles
+    ]
     ends = set()
     for end, far in ((0, 2), (2, 0)):
         apart = min(abs(steps[end] - steps[1]), abs(steps[end] - steps[far]))
+        chance = 8 / np.sqrt(block.size) + (0.03 if end == usual else ROW_NOISE)
         if apart > chance + 2 * abs(steps[far] - steps[1]):
             ends.add(end)
     for end, far in ((0, 2), (2, 0)):
-        if not ends and min(structure[1], structure[far]) > 5 * max(1, structure[end]):
+        if not ends and min(smooth[1], smooth[far]) > 2.5 * max(1, smooth[end]):
             ends.add(end)
     return ends.pop() if len(ends) == 1 else None
 
@@ -87,9 +93,9 @@ def settle_frame_axis(
     other = [last, first, middle] if axes[0] == first else [first, middle, last]
     usual_size, other_size = ([shape[axis] for axis in order[1:]] for order in (axes, other))
     usual_aspect, other_aspect = (max(size) / min(size) for size in (usual_size, other_size))
-    if axes[0] == middle or min(shape[axis] for axis in axes) == 1 or usual_aspect == 1:
+    if axes[0] == middle or min(shape[axis] for axis in axes) == 1:
         return axes, ()
-    if other_aspect > max(2, usual_aspect):
+    if other_aspect > max(2, usual_aspect) or (customary and usual_aspect == 1):
         return axes, ()
     # At most 64 values along either end, since a file is read in whole slices of one of them.
     key = [slice(None)] * len(shape)
@@ -98,10 +104,12 @@ def settle_frame_axis(
         start = max(0, (shape[axis] - most) // 2)
         key[axis] = slice(start, min(shape[axis], start + most))
     block = read(tuple(key))
-    end = odd_end(block.reshape([block.shape[axis] for axis in sorted(axes)]))
+    end = odd_end(
+        block.reshape([block.shape[axis] for axis in sorted(axes)]), sorted(axes).index(axes[0])
+    )
     found = None if end is None else sorted(axes)[end]
     strips = usual_aspect > (4 if other_aspect == 1 else 16 if other_aspect <= 2 else np.inf)
-    unusual = strips or (other_aspect == 1 and not customary)
+    unusual = strips or (other_aspect == 1 < usual_aspect and not customary)
     if found == axes[0] or (found is None and not unusual):
         return axes, ()
     readings = [

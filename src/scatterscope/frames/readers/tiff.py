@@ -154,7 +154,7 @@ def _lossy_codec(tiff: tifffile.TiffFile) -> str | None:
 def _open(path: Path, tiff: tifffile.TiffFile, selection: Selection) -> FrameStack:
     if tiff.is_ndtiff and (path.parent / ndtiff.INDEX).exists():
         return ndtiff.open_file(path.parent, selection)
-    if tiff.is_mmstack or tiff.is_ndtiff:
+    if (tiff.micromanager_metadata or {}).get("Summary"):
         return micromanager.open_file(path, tiff)
     if tiff.flags & DESCRIBED or _is_one_array(tiff):
         stack = _described(path, tiff, selection)
