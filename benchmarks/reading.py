@@ -7,6 +7,8 @@ python benchmarks/reading.py memory [--frames 125000]
 """
 
 import argparse
+import functools
+import math
 import sys
 import tempfile
 import time
@@ -133,6 +135,13 @@ def write_ome_zarr(path, frames):
     group.attrs["multiscales"] = [{"axes": list("tczyx"), "datasets": [{"path": "0"}]}]
 
 
+def write_nd2(template, path, frames):
+    """The same pixels, as the template's 30 exposures of two channels."""
+    side = math.isqrt(frames.size // 60)
+    pixels = frames.ravel()[: 60 * side**2]
+    camera_files.nd2_like(path, template, pixels.reshape(30, side, side, 2))
+
+
 def read_czi(path):
     with open_czi(str(path)) as file:
         return np.stack([file.read(plane={"T": t}) for t in range(file.total_bounding_box["T"][1])])
@@ -194,14 +203,17 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["formats", "cameras", "images", "memory"])
     parser.add_argument("--frames", type=int)
-    parser.add_argument("--nd2", type=Path, help="An ND2 file, which no library can write.")
+    parser.add_argument("--nd2", type=Path, help="cluster.nd2 from the tests of PIMS.")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.part == "formats":
             compare(Path(scratch), FILES | FOLDERS, speckle(arguments.frames or 5000, 128), 2)
         elif arguments.part == "cameras":
             if arguments.nd2:
-                CAMERAS["a.nd2"] = (lambda p, _: p.symlink_to(arguments.nd2.resolve()), nd2.imread)
+                write = functools.partial(write_nd2, arguments.nd2)
+                # The library leaves the channels' pixels interleaved, behind a transposed view.
+                CAMERAS["view.nd2"] = (write, nd2.imread)
+                CAMERAS["frames.nd2"] = (write, lambda p: np.ascontiguousarray(nd2.imread(p)))
             compare(Path(scratch), CAMERAS, speckle(arguments.frames or 2000, 128), 3)
         elif arguments.part == "images":
             compare(Path(scratch), FOLDERS, speckle(arguments.frames or 100_000, 32), 1)

@@ -2,6 +2,7 @@
 so they follow the layout that their readers document."""
 
 import json
+import re
 import struct
 import zlib
 
@@ -157,6 +158,32 @@ def dcimg(path, frames, old=False):
             marked[3, :4] = 65535
             footer = struct.pack("<I", number) + stamps[number] + frame[3, :4].tobytes()
             file.write(marked.tobytes() + footer.ljust(32, b"\0"))
+
+
+def nd2_like(path, template, frames):
+    """The ND2 file `template`, of two 16-bit channels, with these (exposure, row, column, channel)
+    `frames` in place of its own. No library writes the format's metadata."""
+    data, (_, height, width, _) = bytearray(template.read_bytes()), frames.shape
+    for key, value in {"uiWidth": width, "uiWidthBytes": 4 * width, "uiHeight": height}.items():
+        name = f"{key}\0".encode("utf-16-le")
+        for found in re.finditer(re.escape(bytes([len(key) + 1]) + name), bytes(data)):
+            struct.pack_into("<I", data, found.end(), value)
+
+    def append(name, content):
+        start = len(data)
+        data.extend(struct.pack("<IIQ", 0x0ABECEDA, len(name), len(content)) + name + content)
+        return struct.pack("<QQ", start, len(content))
+
+    (start,) = struct.unpack("<Q", data[-8:])
+    _, skip = struct.unpack_from("<II", data, start)
+    listing = bytes(data[start + 16 + skip :]).partition(b"ND2 CHUNK MAP SIGNATURE")[0]
+    listing = re.sub(rb"ImageDataSeq\|\d+!.{16}", b"", listing, flags=re.DOTALL)
+    for number, frame in enumerate(frames):
+        name = b"ImageDataSeq|%d!" % number
+        listing += name + append(name.ljust(4072, b"\0"), bytes(8) + frame.tobytes())
+    end = b"ND2 CHUNK MAP SIGNATURE 0000001!" + struct.pack("<Q", len(data))
+    append(b"ND2 FILEMAP SIGNATURE NAME 0001!", listing + end)
+    path.write_bytes(data)
 
 
 def grey_png(path, levels, bits):

@@ -1,9 +1,10 @@
 """Files from other programs, with the counts and means that those programs report."""
 
+import camera_files
 import numpy as np
 import pytest
 
-from scatterscope import InputError, info, measure_speckle
+from scatterscope import InputError, info, load_frames, measure_speckle
 from scatterscope.frames.tables import read_labels
 
 EXPECTED = [
@@ -63,6 +64,14 @@ def test_each_channel_has_all_its_times_and_planes(files, name, count, mean):
     channels = [info(files / name, channel=number) for number in range(2)]
     assert [channel.frames for channel in channels] == [count, count]
     assert np.mean([channel.mean for channel in channels]) == pytest.approx(mean, abs=1e-4)
+
+
+def test_an_nd2_file_that_was_stopped_early_gives_no_zeros(files, tmp_path):
+    exposures = np.random.default_rng(0).integers(1, 4000, (23, 9, 12, 2), np.uint16)
+    camera_files.nd2_like(tmp_path / "a.nd2", files / "cluster.nd2", exposures)
+    frames = load_frames(tmp_path / "a.nd2", channel=1, select="z=1")
+    np.testing.assert_array_equal(frames.to_array(), exposures[2::10, ..., 1])
+    assert "46 of the 60" in frames.findings[0].message
 
 
 def test_imagej_calibration_is_shown(cli, files):

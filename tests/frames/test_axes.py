@@ -218,3 +218,20 @@ def test_a_scan_needs_no_table_and_a_stored_pixel_size_is_used_only_on_request(c
     assert lengths["crb"][0] == pytest.approx(6.5 * pixels["crb"][0], rel=1e-3)
     with pytest.raises(InputError, match="stores no pixel size"):
         scatterscope.measure_speckle(frames[:, 0], pixel_size="file")
+
+
+def test_an_ome_recording_that_was_stopped_early_is_read(tmp_path):
+    xml = tifffile.OmeXml()
+    xml.addimage(DATA.dtype, (50, 2, 10, 14), (100, 1, 1, 10, 14, 1), axes="TCYX")
+    tifffile.imwrite(tmp_path / "a.ome.tif", IMAGES[:9], description=xml.tostring(), metadata=None)
+    frames = load_frames(tmp_path / "a.ome.tif", channel=1)
+    np.testing.assert_array_equal(frames.to_array(), IMAGES[1:9:2])
+    assert "9 of the 100" in frames.findings[0].message
+
+
+def test_names_give_channels_in_a_folder_but_not_in_a_list_of_files(tmp_path):
+    for time, channel in np.ndindex(3, 2):
+        name = f"img_{time:09}_{['Cy5', 'DAPI'][channel]}_000.tif"
+        tifffile.imwrite(tmp_path / name, DATA[time, 0, channel])
+    np.testing.assert_array_equal(load_frames(tmp_path, channel="dapi").read(), DATA[:3, 0, 1])
+    assert len(load_frames(sorted(tmp_path.iterdir()))) == 6

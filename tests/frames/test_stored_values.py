@@ -161,12 +161,14 @@ def test_netpbm_counts_are_kept_in_text_in_colour_and_in_streams(tmp_path):
 def test_linked_and_compressed_parts_are_read_in_place_of_the_flat_field(tmp_path, plugin):
     with h5py.File(tmp_path / "master.h5", "w") as master:
         master["flat"] = np.ones((48, 64))
+        master.create_dataset("detector/x_pixel_size", data=75e-6).attrs["units"] = "m"
         master["loop"] = h5py.SoftLink("/")
         for part in (1, 2):
             with h5py.File(tmp_path / f"{part}.h5", "w") as file:
                 file.create_dataset("data", data=FRAMES[3 * part - 3 : 3 * part], **plugin())
             master[f"entry/data_{part:06}"] = h5py.ExternalLink(f"{part}.h5", "data")
     np.testing.assert_array_equal(open_stack(tmp_path / "master.h5").read(), FRAMES)
+    assert open_stack(tmp_path / "master.h5").pixel_size == 75
     (tmp_path / "2.h5").unlink()
     with pytest.raises(InputError, match=r"2\.h5, which is absent"):
         open_stack(tmp_path / "master.h5")

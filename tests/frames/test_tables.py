@@ -85,3 +85,9 @@ def test_labels_follow_their_frames_through_a_slice_and_a_sequence(start, stop, 
 def test_labels_of_other_frames_are_refused(table, cause):
     with pytest.raises(InputError, match=cause):
         read_labels(pd.DataFrame(table), ["x"], load_frames(np.ones((10, 2, 2))))
+
+
+@pytest.mark.parametrize("units", ["µm;µm", "[mm];[mm]", "-;-", "(1/s);"])
+def test_a_row_of_units_below_the_header_is_skipped(tmp_path, units):
+    (path := tmp_path / "labels.csv").write_text(f"x;y\n{units}\n1,5;2\n3;4\n", "utf-8")
+    assert read_labels(path, ["x", "y"], np.arange(2)).tolist() == [[1.5, 2], [3, 4]]

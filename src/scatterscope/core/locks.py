@@ -18,12 +18,12 @@ def scratch_folder(path: Path) -> Path:
 
 
 @contextmanager
-def _holding(scratch: Path) -> Iterator[None]:
+def _holding(scratch: Path, wait: float = 0) -> Iterator[None]:
     """The system frees the lock of a process that dies, so what is in `scratch` then is litter."""
     from filelock import FileLock
 
     lock = scratch.with_suffix(".lock")
-    with FileLock(lock, timeout=0):
+    with FileLock(lock, timeout=wait):
         shutil.rmtree(scratch, ignore_errors=True)
         try:
             yield
@@ -48,7 +48,8 @@ def sole_writer(path: Path) -> Iterator[None]:
     clear_leftovers(path.parent)
     entered = False
     try:
-        with _holding(scratch_folder(path)):
+        # Another run may hold it for a moment, to see whether it is a leftover.
+        with _holding(scratch_folder(path), wait=0.2):
             entered = True
             yield
     except TimeoutError as error:

@@ -11,6 +11,7 @@ import numpy as np
 from scatterscope.core.extras import import_extra
 from scatterscope.frames.axes import MICROMETRES, SECONDS, converted
 from scatterscope.frames.readers.arrays import array_stack, choose_variable, image_stack
+from scatterscope.frames.readers.raw import RawArray
 from scatterscope.frames.stack import FrameStack, Selection, lossy
 
 
@@ -23,8 +24,16 @@ class _Section:
     def __post_init__(self) -> None:
         self.shape = self.unit.shape
         self.dtype = self.unit.section[(slice(0, 1),) * len(self.shape)].dtype
+        self.counts = None
+        header, place = self.unit.header, self.unit.fileinfo()
+        plain = not (place["file"].compression or hasattr(self.unit, "compression_type"))
+        if plain and self.dtype == np.uint16 and header.get("BZERO") == 2**15:
+            self.counts = RawArray(Path(place["file"].name), place["datLoc"], self.shape, ">u2")
 
     def __getitem__(self, key: tuple[Any, ...]) -> np.ndarray:
+        if self.counts is not None:
+            # A camera's usual type, for which one flipped bit does what takes Astropy three passes.
+            return self.counts[key] ^ np.uint16(2**15)
         for axis, part in enumerate(key):
             if not isinstance(part, slice):
                 keys = ((*key[:axis], slice(n, n + 1), *key[axis + 1 :]) for n in part.tolist())

@@ -120,8 +120,10 @@ def join_stacks(
     return joined, counts
 
 
-def join_files(name: str, paths: list[str], selection: Selection) -> FrameStack:
-    """The frames of `paths`, in the order given."""
+def join_files(
+    name: str, paths: list[str], selection: Selection, by_name: bool = False
+) -> FrameStack:
+    """The frames of `paths`, in the order given. `by_name` takes axes from the files' names."""
     part = functools.lru_cache(2)(lambda path: stack.open_file(Path(path), selection))
     first = part(paths[0])
     if len(paths) == 1:
@@ -137,7 +139,8 @@ def join_files(name: str, paths: list[str], selection: Selection) -> FrameStack:
     if joined is None:
         joined, counts = join_stacks(name, paths, part)
     joined.files += [*paths, *joined.includes]
-    for key, axis in axes_in_names([basename(paths[number]) for number in counts]).items():
+    named = axes_in_names([basename(paths[number]) for number in counts]) if by_name else {}
+    for key, axis in named.items():
         if key not in joined.axes or not joined.axes[key].varies():
             # A number that no two frames share may be a mere counter, as in c1.png, c2.png.
             doubtful = len(np.unique(axis.values)) == len(joined)
@@ -175,7 +178,7 @@ def open_matches(name: str, paths: list[str], selection: Selection, chosen: bool
             raise InputError(f'{name}: {mixture}. Choose with a name or a glob, as in "{pattern}".')
         message = f"{name} {mixture}. All were read: narrow the glob if that is not meant."
         findings += (Finding("mixed_files", message),)
-    joined = join_files(name, files, selection)
+    joined = join_files(name, files, selection, by_name=True)
     joined.findings += findings
     return joined
 

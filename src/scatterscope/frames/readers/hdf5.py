@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 
 from scatterscope.core.errors import InputError
+from scatterscope.frames.axes import MICROMETRES, SECONDS, converted
 from scatterscope.frames.readers.absent import WithoutFilling
 from scatterscope.frames.readers.arrays import (
     NOT_NUMERIC,
@@ -93,6 +94,17 @@ def _entry(dataset: h5py.Dataset, matlab: bool) -> tuple[tuple[int, ...], np.dty
     return shape[::-1] if matlab else shape, NOT_NUMERIC if kind == b"char" else dataset.dtype
 
 
+def _nexus_value(datasets: dict[str, Any], key: str, factors: dict[str, float]) -> float | None:
+    """A detector's field, if the file has one of that name."""
+    found = [dataset for name, dataset in datasets.items() if name.endswith(f"/{key}")]
+    if len(found) != 1 or found[0].size != 1:
+        return None
+    unit = found[0].attrs.get("units")
+    return converted(
+        np.ravel(found[0])[0], unit.decode() if isinstance(unit, bytes) else unit, factors
+    )
+
+
 def open_file(path: Path, selection: Selection, matlab: bool = False) -> FrameStack:
     file = h5py.File(path, "r")
     dataset = _get(path, file, selection.variable) if selection.variable else None
@@ -106,6 +118,9 @@ def open_file(path: Path, selection: Selection, matlab: bool = False) -> FrameSt
         parts = {name: _stack(path, datasets[name], selection, matlab) for name in stacks}
         stack = join_stacks(str(path), stacks, parts.__getitem__)[0]
         stack.files += [file for part in parts.values() for file in part.files]
-        return stack
-    name = choose_variable(path, contents, selection.variable)
-    return _stack(path, datasets[name], selection, matlab)
+    else:
+        name = choose_variable(path, contents, selection.variable)
+        stack = _stack(path, datasets[name], selection, matlab)
+    stack.pixel_size = _nexus_value(datasets, "x_pixel_size", MICROMETRES)
+    stack.frame_time = _nexus_value(datasets, "frame_time", SECONDS)
+    return stack

@@ -25,6 +25,7 @@ from scatterscope.frames.axes import (
     incomplete,
 )
 from scatterscope.frames.readers.raw import read_into
+from scatterscope.frames.readers.tiff_pages import strictly
 from scatterscope.frames.stack import FrameStack
 
 #: The columns of the index, with their keys in an image's metadata and in the summary.
@@ -123,7 +124,7 @@ def open_file(path: Path, tiff: tifffile.TiffFile) -> FrameStack:
     def fetch(numbers: np.ndarray) -> np.ndarray:
         out = np.empty((len(numbers), *first.shape), stored)
         for owner in np.unique(owners[numbers]):
-            with tifffile.TiffFile(files[owner]) as file:
+            with strictly(), tifffile.TiffFile(files[owner]) as file:
                 for place in np.flatnonzero(owners[numbers] == owner).tolist():
                     offset = int(index[numbers[place], 4])
                     page = tifffile.TiffFrame(file, 0, offset=offset, keyframe=file.pages.first)

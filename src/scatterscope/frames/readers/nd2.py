@@ -1,5 +1,6 @@
 """Nikon's ND2, through the nd2 package."""
 
+import functools
 import weakref
 from pathlib import Path
 from typing import Any
@@ -50,9 +51,12 @@ def _open(path: Path, file: Any) -> FrameStack:
     written = _written(file, path, listed)
     shape = (channels, file.attributes.heightPx, file.attributes.widthPx, *[3] * file.is_rgb)
 
+    # A compressed exposure holds all channels, so it is unpacked once for them.
+    read = functools.lru_cache(int(bool(file.attributes.compressionType)))(file.read_frame)
+
     def image(number: int) -> np.ndarray:
         exposure, channel = divmod(number, channels)
-        found = file.read_frame(written[exposure]).reshape(shape)[channel]
+        found = read(written[exposure]).reshape(shape)[channel]
         return found[..., ::-1] if file.is_rgb else found
 
     counts = {name: np.repeat(numbers[written], channels) for name, numbers in loops.items()}

@@ -11,6 +11,7 @@ from scatterscope.core.errors import InputError
 from scatterscope.frames.axes import TIME, Axis, axis_name, counted_axes, incomplete
 from scatterscope.frames.readers.micromanager import calibration
 from scatterscope.frames.readers.raw import read_into
+from scatterscope.frames.readers.tiff_pages import strictly
 from scatterscope.frames.stack import FrameStack, Selection
 
 INDEX = "NDTiff.index"
@@ -59,7 +60,7 @@ def open_file(path: Path, selection: Selection) -> FrameStack:
             file.seek(entry[7])
             return json.loads(file.read(entry[8]).rstrip(b"\0") or "{}")
 
-    with (folder / entries[0][1]).open("rb") as file:
+    with strictly(), (folder / entries[0][1]).open("rb") as file:
         summary = tifffile.read_micromanager_metadata(file).get("Summary") or {}
     start = entries[0][0]
     last = next(e for e in reversed(entries) if e[0] | {TIME: 0} == start | {TIME: 0})

@@ -141,12 +141,13 @@ def _is_one_array(tiff: tifffile.TiffFile) -> bool:
 
 
 def _lossy_codec(tiff: tifffile.TiffFile) -> str | None:
-    """The codec that has changed the values, judged by the largest piece of the first page."""
+    """The codec that has changed the values, judged by the largest piece of three pages."""
     first = tiff.pages.first
     name = getattr(first.compression, "name", "")
     if not LOSSY_FAMILIES.search(name):
         return None
-    size, offset = max(zip(first.databytecounts, first.dataoffsets, strict=True))
+    pages = (tiff.pages[number] for number in (0, len(tiff.pages) // 2, -1))
+    size, offset = max(max(zip(p.databytecounts, p.dataoffsets, strict=True)) for p in pages)
     tiff.filehandle.seek(offset)
     return lossy_codec(tiff.filehandle.read(size), name)
 

@@ -94,8 +94,10 @@ def _converter(av: Any, path: Path, first: Any, channel: int | str | None) -> Ca
     if form.name.startswith("gbrp"):
         return lambda frame: np.stack([_plane(frame, number) for number in (2, 0, 1)], axis=-1)
     is_yuv = not form.is_rgb and len(form.components) >= 3
-    if is_yuv and channel is None and not any(map(_has_colour, _sample(av, path))):
-        return lambda frame: _plane(_planar(frame), 0)
+    if is_yuv and not any(map(_has_colour, _sample(av, path))):
+        if channel is None:
+            return lambda frame: _plane(_planar(frame), 0)
+        return lambda frame: _plane(_planar(frame), 0)[..., None].repeat(3, axis=2)
     wanted, spare = ("rgb48le", 16 - bits) if bits > 8 else ("rgb24", 0)
     return lambda frame: reformatter.reformat(frame, format=wanted).to_ndarray() >> spare
 

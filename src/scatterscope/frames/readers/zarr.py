@@ -89,7 +89,7 @@ def _positions(path: Path, images: dict[str, Any]) -> FrameStack:
     return join_stacks(str(path), list(names), parts.__getitem__)[0]
 
 
-def open_file(path: Path, selection: Selection) -> FrameStack:
+def _open(path: Path, selection: Selection) -> FrameStack:
     zarr = import_extra("zarr", "zarr")
     root = zarr.open(path, mode="r")
     members = {path.stem: root} if isinstance(root, zarr.Array) else {"": root}
@@ -114,3 +114,9 @@ def open_file(path: Path, selection: Selection) -> FrameStack:
     if has_named_axes(names) and selection.frame_axis is None:
         return named_stack(str(path), checked, names, chunks)
     return array_stack(str(path), checked, selection, chunks=chunks, customary=array.chunks[0] == 1)
+
+
+def open_file(path: Path, selection: Selection) -> FrameStack:
+    stack = _open(path, selection)
+    stack.files += [f"{parent}/{file}" for parent, _, files in os.walk(path) for file in files]
+    return stack
