@@ -75,4 +75,4 @@ def test_the_correlation_time_of_an_autoregression_is_found(keep):
 def test_central_differences_keep_the_share_that_theory_gives_for_a_gaussian_spot(sharpness):
     (design,) = candidates(np.repeat([-1.0, 0, 1], 100)[:, None])
     expected = (1 - np.exp(-2 * sharpness)) / (2 * sharpness)
-    assert design.kept(np.array([sharpness]))[0] == pytest.approx(expected, rel=0.03)
+    assert design.stencil.kept(np.array([sharpness]))[0] == pytest.approx(expected, rel=0.03)

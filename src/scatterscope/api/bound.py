@@ -1,16 +1,15 @@
 """`scatterscope bound`."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 import numpy as np
 
 from scatterscope.bound.ica.settings import IcaSettings
 from scatterscope.bound.measured import bound_measured
-from scatterscope.bound.position import bound_at_rest
+from scatterscope.bound.position import bound_position
 from scatterscope.bound.result import BoundResult
-from scatterscope.bound.scene import examine
 from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import InputError, require_choice, require_range
 from scatterscope.core.output import PathLike, atomic_folder, check_output
@@ -20,7 +19,8 @@ from scatterscope.frames.options import FrameOptions
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.series import PixelSize, label_units, one_series, resolve_pixel_size
 from scatterscope.frames.stack import Source
-from scatterscope.scene.samples import Pair, Samples, labelled, stepped
+from scatterscope.scene.at_rest import scenes_to_shift
+from scatterscope.scene.samples import Pair, labelled, stepped
 from scatterscope.scene.screen import screen_together
 
 
@@ -39,20 +39,16 @@ def _load_sets(sources: Sequence[Source], options: FrameOptions) -> list[Prepare
         raise InputError(f"{sets[0].name}: is a (sample, feature) array, so drop --{given[0]}.")
     tables = [frames.stack.read(0, 1)[0].astype(float) for frames in sets]
     for frames, table in zip(sets, tables, strict=True):
-        if not np.isfinite(table).all():
-            row = np.isfinite(table).all(axis=1).argmin()
-            raise InputError(f"{frames.name}: sample {row} holds NaN or infinity. Remove that row.")
         if table.shape[1] != tables[0].shape[1]:
             raise InputError(
                 f"{frames.name}: has {table.shape[1]} features, but {sets[0].name} has "
                 f"{tables[0].shape[1]}. Give (sample, feature) arrays of the same features."
             )
     # The methods work in single precision, which small changes on a large level would not survive.
-    level, spread = tables[0].mean(axis=0), tables[0].std(axis=0)
-    rows = [
-        load_frames(((t - level) / np.where(spread > 0, spread, 1))[:, None], frame_axis=0)
-        for t in tables
-    ]
+    finite = np.ma.masked_invalid(tables[0])
+    level, spread = finite.mean(axis=0).filled(0), finite.std(axis=0).filled(0)
+    level, spread = level * (np.abs(level) > 100 * spread), np.where(spread > 0, spread, 1)
+    rows = [load_frames(((table - level) / spread)[:, None], frame_axis=0) for table in tables]
     for frames, original in zip(rows, sets, strict=True):
         frames.name = original.name
     return rows
@@ -69,7 +65,7 @@ def _pairs(
             f"{len(names)} of --parameter. Give one step for all or for each, and a name for each."
         )
     for step in steps:
-        require_range("--step", step, 0, exclusive=True)
+        require_range("--step", step, 0, 1e100, exclusive=True)
     lengths = np.broadcast_to(steps, count) * scale.per_pixel
     return [
         Pair(*pair)
@@ -91,7 +87,7 @@ def estimate_bound(
     learn: bool = True,
     pixel_size: PixelSize = None,
     magnification: float = 1.0,
-    unit: str | None = None,
+    unit: str | Sequence[str] | None = None,
     ica_basis: str = "auto",
     ica_bins: int = 20,
     ica_step: float | None = None,
@@ -104,7 +100,7 @@ def estimate_bound(
     """Estimate the Fisher information of one frame, and the Cramér–Rao bound that it sets.
 
     Args:
-        frames: Alone, frames of a target at rest: the bound is on its x and y. With `minus` and
+        frames: Alone, frames of one or more targets: the bound is on x and y. With `minus` and
             `plus`, optional samples at θ. With `labels`, frames at known values of θ.
         minus: Frames, or a (sample, feature) array, at θ − `step`. A list holds one for each
             parameter.
@@ -120,7 +116,8 @@ def estimate_bound(
         pixel_size: The camera's pixel pitch in µm. Lengths, steps and labels are then taken to be
             unbinned pixels, and the result is in µm at the target.
         magnification: From the target to the camera.
-        unit: The name of the unit of steps or labels that are not pixels. Nothing is converted.
+        unit: The name of the unit of steps or labels that are not pixels, for all parameters or
+            for each. Nothing is converted.
         ica_basis: "auto", "pca" or "ica".
         ica_bins: The bins of each histogram.
         ica_step: Overrides the automatic step, in the result's unit.
@@ -167,64 +164,82 @@ def estimate_bound(
         if pixel_size or at_rest
         else f"the unit of the {'labels' if is_labelled else 'steps'}"
     )
+    common: dict[str, Any] = {"learn": learn, "seed": seed, "device": where}
+    pixel = None if pixel_size is None else scale.per_pixel
+    results, sets = [], []
+
+    def units(count: int) -> list[str]:
+        given = _listed(unit) or [scale.unit]
+        if len(given) not in {1, count}:
+            raise InputError(
+                f"There are {count} parameters and {len(given)} of --unit. Give one for all, or one "
+                "for each."
+            )
+        return given * (count // len(given))
+
     if at_rest:
-        sets = [load_frames(frames, **options)]
-    elif is_labelled and "sequence" in options:
-        sets = [load_frames(frames, default_stream="moving", **options)]
-    else:
-        sets = _load_sets(sources, options)
-    if is_labelled:
+        prepared = one_series(load_frames(frames, **options))
+        settings["whole_scene"] = whole_scene
+        if method != "ica":
+            results.append(bound_position(prepared, scale, whole_scene=whole_scene, **common))
+        if method != "score":
+            from scatterscope.bound.ica.estimate import ica_at_rest
+
+            results.append(
+                ica_at_rest(scenes_to_shift(prepared, whole_scene)[0], scale, ica, where)
+            )
+    elif is_labelled:
         from scatterscope.frames.tables import read_labels
 
-        values, numbers = read_labels(labels, names, sets[0]) * scale.per_pixel, sets[0].index
+        if "sequence" in options:
+            prepared = load_frames(frames, default_stream="moving", **options)
+        else:
+            (prepared,) = _load_sets(sources, options)
+        values = read_labels(labels, names, prepared) * scale.per_pixel
         if labels is None and not unit:
             if pixel_size:
                 raise InputError("The file's own axes are not pixels. Drop --pixel-size.")
-            unit = ", ".join(dict.fromkeys(u or "steps" for u in label_units(sets[0], names)))
+            unit = [name or "steps" for name in label_units(prepared, names)]
+        point = None if at is None else np.ravel(at) * scale.per_pixel
+        (screened,) = screen_together([prepared])
+        samples, point = labelled(
+            screened, values[np.isin(prepared.index, screened.index)], names, point
+        )
+        settings["at"], sets = point, list(samples.sets)
+        results.append(
+            bound_measured(
+                samples, units(len(names)), described, point=point, pixel=pixel, **common
+            )
+        )
     else:
-        sets = [one_series(prepared) for prepared in sets]
-    unit = unit or scale.unit
+        sets = [one_series(prepared) for prepared in _load_sets(sources, options)]
+        prepared, pairs = sets[0], _pairs(sets[-2 * len(lows) :], steps, names, scale)
+        named = units(len({pair.name for pair in pairs}))
+        sets = screen_together(sets)
+        centre, pairs = (
+            None if frames is None else sets[0],
+            _pairs(sets[-2 * len(lows) :], steps, names, scale),
+        )
+        settings["steps"] = [
+            {"parameter": p.name, "step": p.step, "minus": p.minus.name, "plus": p.plus.name}
+            for p in pairs
+        ]
+        if method != "ica":
+            results.append(
+                bound_measured(stepped(pairs, centre), named, described, pixel=pixel, **common)
+            )
+        if method != "score":
+            from scatterscope.bound.ica.estimate import ica_stepped
 
-    def score(samples: Samples) -> BoundResult:
-        return bound_measured(samples, unit, described, learn=learn, seed=seed, device=where)
+            results.append(ica_stepped(pairs, centre, named, described, ica, where))
 
-    def estimates(sets: list[PreparedFrames]) -> Iterator[BoundResult]:
-        if is_labelled:
-            point = None if at is None else np.ravel(at) * scale.per_pixel
-            kept = values[np.isin(numbers, sets[0].index)]
-            samples, settings["at"] = labelled(sets[0], kept, names, point)
-            yield score(samples)
-        elif is_stepped:
-            centre = None if frames is None else sets[0]
-            pairs = _pairs(sets[-2 * len(lows) :], steps, names, scale)
-            settings["steps"] = [
-                {"parameter": p.name, "step": p.step, "minus": p.minus.name, "plus": p.plus.name}
-                for p in pairs
-            ]
-            if method != "ica":
-                yield score(stepped(pairs, centre))
-            if method != "score":
-                from scatterscope.bound.ica.estimate import ica_stepped
-
-                yield ica_stepped(pairs, centre, unit, described, ica, where)
-        else:
-            scene, settings["whole_scene"] = examine(sets[0], whole_scene), whole_scene
-            if method != "ica":
-                yield bound_at_rest(scene, scale, learn=learn, seed=seed, device=where)
-            if method != "score":
-                from scatterscope.bound.ica.estimate import ica_at_rest
-
-                yield ica_at_rest(scene, scale, ica, where)
-
-    sets = screen_together(sets)
-    results = list(estimates(sets))
     findings = [finding for result in results for finding in result.findings]
-    findings += [finding for prepared in sets for finding in prepared.findings]
+    findings += [finding for used in sets for finding in used.findings]
     result = dataclasses.replace(
         results[0],
         comparison=results[1] if method == "both" else None,
         findings=tuple(dict.fromkeys(findings)),
-        preparation=sets[0].describe(),
+        preparation=prepared.describe(),
         settings={**settings, **results[0].settings},
         seed=seed,
     )

@@ -14,8 +14,10 @@ estimator with weights w attains S²/V.
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+import pandas as pd
 from scipy import linalg
 
 from scatterscope.core.errors import InputError
@@ -81,6 +83,80 @@ class Fit:
         return float(
             np.diag(self.fisher) @ weights - errors * draws.std(ddof=1) / np.sqrt(len(draws))
         )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Information:
+    """`fit` holds J. The truth may exceed it by `allowance`, or fall short by `excess` (shares).
+
+    `learned_share` is None unless J is that of features.
+    """
+
+    fit: Fit
+    allowance: np.ndarray
+    excess: np.ndarray
+    information_map: np.ndarray
+    by_features: list[tuple[str, Fit]]
+    by_frames: list[tuple[float, Fit]]
+    learned_share: np.ndarray | None = None
+
+    def widened(self, allowance: np.ndarray | float, excess: np.ndarray | float = 0.0) -> Self:
+        more = {"allowance": self.allowance + allowance, "excess": self.excess + excess}
+        return dataclasses.replace(self, **more)  # type: ignore[arg-type]
+
+    def scaled(self, factors: np.ndarray) -> Self:
+        """With each parameter's information multiplied by its factor."""
+        scale, fit = np.sqrt(np.outer(factors, factors)), self.fit
+        matrices = {
+            name: scale * getattr(fit, name) for name in ("fisher", "attained", "influences")
+        }
+        return dataclasses.replace(self, fit=dataclasses.replace(fit, **matrices))
+
+    def plus(self, other: "Information") -> Self:
+        """With the information of other pixels, whose noise is independent, in the same blocks."""
+        mine, theirs = (np.diag(part.fit.fisher).clip(min=1e-300) for part in (self, other))
+        names = ("size", "fisher", "attained", "influences")
+        fit = dataclasses.replace(
+            self.fit, **{n: getattr(self.fit, n) + getattr(other.fit, n) for n in names}
+        )
+        return dataclasses.replace(
+            self,
+            fit=fit,
+            allowance=(self.allowance * mine + other.allowance * theirs) / (mine + theirs),
+            excess=(self.excess * mine + other.excess * theirs) / (mine + theirs),
+            by_features=[("matched", fit)],
+            by_frames=[(1.0, fit)],
+        )
+
+    def is_rough(self) -> bool:
+        """Whether more frames would tell much more."""
+        size = np.abs(np.diag(self.fit.fisher)) + 1e-300
+        return bool((self.fit.error() / size + self.allowance / 4).min() > 0.05)
+
+    def diagnostics(self) -> dict[str, object]:
+        learned = 0 * self.allowance if self.learned_share is None else self.learned_share
+        return {
+            "estimate": "matched filters" if self.learned_share is None else "features",
+            "features": self.fit.size,
+            "learned_share": learned,
+            "allowance": self.allowance,
+        }
+
+    def tables(
+        self, names: Sequence[str], frames: int, unit: np.ndarray
+    ) -> dict[str, pd.DataFrame]:
+        """J against the number of features and of frames. `unit` is as for `judge`."""
+
+        def rows(fit: Fit, **keys: object) -> list[dict[str, object]]:
+            values = zip(names, np.diag(fit.fisher) / unit**2, fit.error() / unit**2, strict=True)
+            return [{**keys, "parameter": n, "fisher": j, "error": e} for n, j, e in values]
+
+        by_features = [rows(fit, features=fit.size, kind=kind) for kind, fit in self.by_features]
+        by_frames = [rows(fit, frames=round(share * frames)) for share, fit in self.by_frames]
+        return {
+            name: pd.DataFrame([row for group in groups for row in group])
+            for name, groups in (("by_features", by_features), ("by_frames", by_frames))
+        }
 
 
 def _symmetric(matrices: np.ndarray) -> np.ndarray:
@@ -168,21 +244,16 @@ def _combine(
 
 
 def best_fit(fits: Sequence[Fit]) -> Fit:
-    """The fewest features to which no further ones add significantly.
-
-    It carries the most that any of the fits attained.
-    """
+    """The fewest features to which no further ones add significantly."""
     # Beyond this, features are too many for the frames, and the correction is too rough.
     sound = [fit for fit in fits if fit.shrinkage > 0.5] or [fits[0]]
     weights = 1 / information_scale(sound) / len(sound[0].fisher)
     sound = [fit for fit in sound if fit.assured(weights, 3) > 0] or sound
-    chosen = next(
+    return next(
         fit
         for index, fit in enumerate(sound)
         if all(richer.less(fit).assured(weights, 1.5) < 0.001 for richer in sound[index + 1 :])
     )
-    attained = max((fit.attained for fit in sound), key=lambda matrix: np.diag(matrix) @ weights)
-    return dataclasses.replace(chosen, attained=attained)
 
 
 def information_scale(fits: Sequence[Fit]) -> np.ndarray:

@@ -80,6 +80,6 @@ def judge(
             (float(unit / np.sqrt(most)), float(unit / np.sqrt(least))) if known else None
         )
         positive = known and attained[index] > 0
-        reached.append(float(unit / np.sqrt(min(j, attained[index]))) if positive else None)
+        reached.append(float(unit / np.sqrt(attained[index])) if positive else None)
     fisher = fit.fisher / np.outer(units, units)
     return Verdict(fisher, tuple(crb), tuple(intervals), tuple(reached), tuple(findings))

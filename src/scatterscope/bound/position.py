@@ -1,65 +1,60 @@
-"""The bound on the position of a target at rest, by the score method."""
+"""The bound on the position of each target in frames without labels."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from scatterscope.bound.features.fixed import Estimate, fit_fixed
+from scatterscope.bound.choice import needs_features, surer
+from scatterscope.bound.features.fixed import fit_fixed
 from scatterscope.bound.features.learned import add_learned
-from scatterscope.bound.information import Fit
+from scatterscope.bound.information import Fit, Information
 from scatterscope.bound.interval import Verdict, judge
-from scatterscope.bound.result import BoundResult, Picture
-from scatterscope.bound.scene import NO_BOUND, Scene
+from scatterscope.bound.motion import TargetFit, fit_target
+from scatterscope.bound.result import BoundResult, Picture, TargetBound
 from scatterscope.bound.slopes.at_rest import AtRest
-from scatterscope.bound.slopes.trust import MOST_STATIC
 from scatterscope.core.findings import Finding
+from scatterscope.core.progress import track
 from scatterscope.core.units import Scale
-from scatterscope.scene.policy import sample_findings
-from scatterscope.stats.blocks import BLOCKS
+from scatterscope.frames.prepared import PreparedFrames
+from scatterscope.scene import policy
+from scatterscope.scene.at_rest import Scene, scenes_to_shift
+from scatterscope.scene.shares import MOST_STATIC, SHARPEST
+from scatterscope.scene.view import View
+from scatterscope.stats.correlation import revival
 
 NAMES = ("x", "y")
+#: Where the network cannot be used, it might have found this share of J.
+UNLEARNED = 0.1
 
 
-def _drift(experiment: AtRest, fixed: Estimate, unit: float) -> pd.DataFrame:
-    """The fixed features' estimate of the position, averaged over stretches of the recording."""
-    fit, series, view = fixed.fit, fixed.collected.series, experiment.view
-    assert series is not None
-    middles = (np.arange(len(series)) + 0.5) / len(series)
-    path = series @ fit.weights @ np.linalg.pinv(fit.fisher)
-    path += view.offsets[(middles * BLOCKS).astype(int), ::-1]
-    x, y = (path - path.mean(axis=0)).T * unit
-    frame = view.frames.index[(middles * len(view)).astype(int)]
-    return pd.DataFrame({"frame": frame, "x": x, "y": y})
+@dataclass(frozen=True, eq=False)
+class _Bounded:
+    """One target's result. `unit` is the length of a pixel of its `view`."""
 
+    scene: Scene
+    fitted: TargetFit
+    information: Information
+    view: View
+    unit: float
+    verdict: Verdict
+    findings: list[Finding]
 
-def _drift_findings(
-    path: pd.DataFrame, verdict: Verdict, experiment: AtRest, unit: str
-) -> list[Finding]:
-    stretch = len(experiment.view) / len(path) / experiment.correlation_time
-    moved = [
-        name
-        for name, crb in zip(NAMES, verdict.crb, strict=True)
-        if crb and path[name].std() > crb * max(0.25, 2.5 / np.sqrt(stretch))
-    ]
-    if not moved:
-        return []
-    travel = " and ".join(f"{np.ptp(path[name]):.2g} {unit} in {name}" for name in moved)
-    consequence = (
-        f"Changes slower than about {experiment.segment} frames were left out of the noise, so an "
-        "estimator reaches the bound only about the target's current position."
-        if experiment.segment
-        else "The frames are too few to tell that from noise, so it is part of the bound, which "
-        "would be lower for a steady target."
-    )
-    return [
-        Finding(
-            "drift",
-            f"The target drifts by {travel}. {consequence} Steady the bench, or record faster.",
-        )
-    ]
+    @property
+    def motion(self) -> tuple[float, float] | None:
+        motion = self.fitted.motion
+        if motion is None or not any(self.verdict.crb):
+            return None
+        x, y = (motion * self.unit * np.array(self.verdict.crb, bool)).tolist()
+        return x, y
+
+    @property
+    def with_motion(self) -> tuple[float | None, ...]:
+        moved = self.fitted.drift if self.fitted.motion is None else self.fitted.motion
+        pairs = zip(self.verdict.crb, moved * self.unit, strict=True)
+        return tuple(crb and float(np.hypot(crb, motion)) for crb, motion in pairs)
 
 
 def _static_share(fit: Fit) -> float:
@@ -67,66 +62,177 @@ def _static_share(fit: Fit) -> float:
     return float(static / (static + max(np.trace(fit.fisher), 3 * fit.error().sum(), 1e-300)))
 
 
-def bound_at_rest(
-    scene: Scene, scale: Scale, *, learn: bool = True, seed: int = 0, device: torch.device
-) -> BoundResult:
-    """The bound on x and y from an examined scene."""
-    view, brightness = scene.frames.view, scene.frames.survey.brightness
-    if scene.background is not None:
-        brightness = brightness - scene.background.survey.brightness
-    pictures = {"mean_frame": Picture(brightness[:: view.stride, :: view.stride], view.extent)}
+def _with_features(
+    fitted: TargetFit, learn: bool, seed: int, device: torch.device
+) -> tuple[Information, View]:
+    """The matched filters' information or, if they surely find more, that of the features."""
+    scene, matched, noise = fitted.track.scene, fitted.information, fitted.noise
+    assert scene.target is not None
+    unused = len(fitted.track.index) < len(scene.frames.view) / 2
+    if (
+        not needs_features(matched, fitted.hidden, fitted.correlated, unused)
+        and not scene.target.channel
+    ):
+        return matched, fitted.track.view
+    # The features take fast motion for noise, and their stencil needs a well sampled target.
+    steady = (fitted.jitter**2 * np.diag(matched.fit.fisher)).max() < 0.3
+    sampled = scene.shares.sharp <= SHARPEST or scene.target.steepness is None
+    matched = matched.widened(min(fitted.hidden, 0.3))
+    if not (steady and sampled and AtRest.accepts(scene, scene.target)):
+        return matched, fitted.track.view
+    experiment = AtRest(scene, scene.target, noise.correlation_time, device)
+    estimate = fit_fixed(experiment)
+    if learn and _static_share(estimate.fit) <= MOST_STATIC:
+        estimate = add_learned(experiment, estimate, seed)
+    # On a static pattern, what the finest features add may as well be what is left of the pattern.
+    excess = matched.excess - matched.excess.min(initial=0.01)
+    excess = excess + (0 if experiment.moving.interplay is None else estimate.allowance)
+    found = surer(matched, estimate.widened(0 if scene.shares.learnable else UNLEARNED, excess))
+    return found, experiment.view if found.learned_share is not None else fitted.track.view
 
-    def result(
-        verdict: Verdict, correlation_time: float, findings: Sequence[Finding], **more: Any
-    ) -> BoundResult:
-        return BoundResult(
-            **verdict.fields([*findings, *sample_findings(len(view), correlation_time)]),
-            parameters=NAMES,
-            unit=scale.unit,
-            method="score",
-            frames=len(view),
-            effective_frames=len(view) / correlation_time,
-            scale=str(scale),
-            pictures=pictures,
-            **more,
+
+def _motion_findings(bounded: _Bounded, unit: str) -> list[Finding]:
+    fitted, crb = bounded.fitted, np.array(bounded.verdict.crb, float)
+
+    def sizes(lengths: np.ndarray) -> str:
+        named = zip(NAMES, lengths * bounded.unit, crb, strict=True)
+        return " and ".join(
+            f"{size:.2g} {unit} in {name}" for name, size, c in named if size > c / 4
         )
 
-    if scene.target is None:
-        everything = slice(0, view.shape[0]), slice(0, view.shape[1])
-        return result(Verdict.none(2, scene.findings), scene.correlation_time(everything), [])
-    experiment, unit = AtRest(scene, scene.target, device), view.pitch * scale.per_pixel
-    fixed = fit_fixed(experiment)
-    static, findings = _static_share(fixed.fit), list(scene.findings)
+    findings = []
+    if fitted.motion is None and any(bounded.verdict.crb):
+        message = (
+            "The target spans few grains of noise, so its own motion cannot be told from the noise. "
+            "Any vibration is part of the bound, which would then be lower for a steady target."
+        )
+        findings.append(Finding("motion_unresolved", message))
+    elif fitted.motion is not None and sizes(fitted.jitter) and (moved := sizes(fitted.motion)):
+        message = (
+            f"The target moves by {moved} (rms). The bound is for its position in each frame. "
+            "Against its mean position, errors are at least crb_with_motion."
+        )
+        findings.append(Finding("moving_target", message))
+    if drift := sizes(fitted.drift):
+        message = (
+            f"The target drifts or wanders slowly, by {drift} (rms). That was left out of the noise, "
+            "so an estimator reaches the bound only about the target's current position."
+        )
+        findings.append(Finding("drift", message))
+    return findings
+
+
+def _bound(
+    fitted: TargetFit, scale: Scale, learn: bool, seed: int, device: torch.device
+) -> _Bounded:
+    scene = fitted.track.scene
+    found, view = _with_features(fitted, learn, seed, device)
+    unit, static = view.pitch * scale.per_pixel, _static_share(found.fit)
+    findings = list(scene.findings)
+    if scene.background is None or not scene.background.lit:
+        found = found.widened(scene.shares.baseline)
+    verdict = judge(found.fit, found.allowance, found.excess, NAMES, np.full(2, unit))
     if static > MOST_STATIC:
-        refusal = Finding("static_background", NO_BOUND["static_background"])
-        return result(Verdict.none(2, [refusal]), experiment.correlation_time, [])
-    if static > 0.03:
+        verdict, findings = Verdict.none(2, [policy.refusal("static_background")]), []
+    elif static > 0.03:
         message = (
             f"About {static:.0%} of the apparent information looks like static background, as the "
             "pattern around the target has that much. It was taken off, and the interval widened. "
             "To do better, give frames without the target as --background."
         )
         findings.append(Finding("static_background", message))
+    findings += policy.misfit_findings(view.frames, fitted.misfits, labelled=False)
+    return _Bounded(scene, fitted, found, view, unit, verdict, findings)
 
-    estimate = add_learned(experiment, fixed, seed) if learn else fixed
-    units = np.full(2, unit)
-    # What was left out on purpose: a baseline that may be halo, and the network's features.
-    unseen = 0 if scene.background else scene.shares.baseline
-    unseen += 0 if scene.shares.learnable else 0.1
-    # On a static pattern, what the finest features add may as well be what is left of the pattern.
-    excess = estimate.excess + (0 if experiment.moving.interplay is None else estimate.allowance)
-    verdict = judge(estimate.fit, estimate.allowance + unseen, excess, NAMES, units)
-    tables = estimate.tables(NAMES, len(view), units)
-    if estimate.learned_share.max() < 0.5:
-        pictures["information"] = Picture(estimate.information_map, experiment.view.extent)
-        tables["drift"] = _drift(experiment, fixed, unit)
-        findings += _drift_findings(tables["drift"], verdict, experiment, scale.unit)
-    diagnostics = estimate.diagnostics() | {
-        "correlation_time": experiment.correlation_time,
-        "drift_frames": experiment.segment,
-        "static_share": static,
+
+def _several(targets: list[_Bounded], unit: str) -> Finding:
+    together = np.sqrt(np.diag(np.linalg.pinv(sum(target.verdict.fisher for target in targets))))
+    message = (
+        f"The frames show {len(targets)} separate targets, and each has its own bound under "
+        "`targets`. The one given first is that of the strongest, at x = {:.0f}, y = {:.0f}. ".format(
+            *targets[0].scene.place
+        )
+        + f"If all move as one, the bound is {together[0]:.3g} {unit} in x and {together[1]:.3g} "
+        f"{unit} in y: --whole-scene chooses that. Only a --background tells a static one apart."
+    )
+    return Finding("several_targets", message)
+
+
+def _path_table(best: _Bounded) -> pd.DataFrame:
+    """The estimated position, averaged over stretches of the recording."""
+    path, numbers = best.fitted.path, best.view.frames.index[best.fitted.track.index]
+    stretches = np.array_split(np.arange(len(path)), min(len(path), 60))
+    x, y = np.array([path[own].mean(axis=0) - path.mean(axis=0) for own in stretches]).T * best.unit
+    return pd.DataFrame(
+        {"frame": [numbers[own[len(own) // 2]] for own in stretches], "x": x, "y": y}
+    )
+
+
+def bound_position(
+    frames: PreparedFrames,
+    scale: Scale,
+    *,
+    whole_scene: bool = False,
+    learn: bool = True,
+    seed: int = 0,
+    device: torch.device,
+) -> BoundResult:
+    """The bound on x and y of the strongest target in `frames`, and of every other."""
+    scenes, fits = scenes_to_shift(frames, whole_scene), []
+    for scene in track([s for s in scenes if s.target is not None], "Fitting targets", len(scenes)):
+        fits.append(fit_target(scene))
+        noise, own = fits[-1].noise, scene.frames.view.frames
+        if len(fits) == 1 and (period := revival(noise.series, noise.fitted.times)):
+            kept = frames.index <= own.index[own.times < period][-1]
+            once = frames.only(kept, [policy.repeat_finding(frames, period)])
+            options: dict[str, Any] = {"whole_scene": whole_scene, "learn": learn, "seed": seed}
+            return bound_position(once, scale, device=device, **options)
+    bounded = [_bound(fitted, scale, learn, seed, device) for fitted in fits]
+    bounded.sort(key=lambda target: -np.trace(target.verdict.fisher))
+    targets = [target for target in bounded if any(target.verdict.crb)]
+    scene = bounded[0].scene if bounded else scenes[0]
+    view = scene.frames.view
+    fields: dict[str, Any] = {
+        "parameters": NAMES,
+        "units": (scale.unit,) * 2,
+        "method": "score",
+        "scale": str(scale),
+        "pictures": {
+            "mean_frame": Picture(scene.light()[:: view.stride, :: view.stride], view.extent)
+        },
+    }
+    if not bounded:
+        verdict = Verdict.none(2, [*scene.findings, *view.frames.findings])
+        return BoundResult(
+            **verdict.fields(), frames=len(view), effective_frames=len(view), **fields
+        )
+
+    best = bounded[0]
+    found, correlation_time = best.information, best.fitted.noise.correlation_time
+    count = len(view) - len(best.fitted.misfits)
+    findings = [_several(targets, scale.unit)] if len(targets) > 1 else []
+    findings += [*best.findings, *_motion_findings(best, scale.unit)]
+    findings += policy.sample_findings(count, correlation_time, found.is_rough())
+    tables = found.tables(NAMES, count, np.full(2, best.unit))
+    if found.learned_share is None or found.learned_share.max() < 0.5:
+        fields["pictures"]["information"] = Picture(found.information_map, best.view.extent)
+        tables["drift"] = _path_table(best)
+    diagnostics = found.diagnostics() | {
+        "correlation_time": correlation_time,
+        "static_share": _static_share(found.fit),
         "binning_phases": view.stride**2,
     }
-    return result(
-        verdict, experiment.correlation_time, findings, diagnostics=diagnostics, tables=tables
+    return BoundResult(
+        **best.verdict.fields([*findings, *view.frames.findings]),
+        **fields,
+        motion=best.motion,
+        crb_with_motion=best.with_motion,
+        targets=tuple(
+            TargetBound(*t.scene.place, t.verdict.crb, t.verdict.crb_interval, t.motion)
+            for t in targets
+        ),
+        frames=count,
+        effective_frames=count / correlation_time,
+        diagnostics=diagnostics,
+        tables=tables,
     )

@@ -44,7 +44,7 @@ def bound(
     frames: Annotated[
         str | None,
         typer.Argument(
-            metavar="[FRAMES]", help="A file, a folder or a glob. Alone: a target at rest."
+            metavar="[FRAMES]", help="A file, a folder or a glob. Alone: the bound is on x and y."
         ),
     ] = None,
     minus: Annotated[
@@ -66,7 +66,10 @@ def bound(
         _known("VALUES", "Where to take the bound, as in 0,1.5. By default, the labels' medians."),
     ] = None,
     unit: Annotated[
-        str | None, _known("NAME", "The unit of steps or labels that are not pixels.")
+        list[str] | None,
+        _known(
+            "NAME", "The unit of steps or labels that are not pixels. One for all, or one for each."
+        ),
     ] = None,
     method: Annotated[
         str, typer.Option(help="score, ica (the published method) or both.")

@@ -85,6 +85,12 @@ class PreparedFrames:
         total = sum(chunk.sum(axis=0, dtype=np.float64) for chunk in chunks)
         return np.asarray(total / len(self), np.float32)
 
+    @cached_property
+    def times(self) -> np.ndarray:
+        """Each frame's place in time, in steps of the usual interval. Gaps stay gaps."""
+        places = np.searchsorted(self.stream_index, self.index)
+        return (places - places[0]) // (np.gcd.reduce(np.diff(places)) or 1)
+
     @property
     def bad_pixels(self) -> np.ndarray:
         """A mask of the prepared pixels that hold no light, but a constant stand-in."""
@@ -95,6 +101,10 @@ class PreparedFrames:
     def copies(self) -> np.ndarray:
         """Which of the frames that have been read are exact copies of earlier ones."""
         return self._repeats.find()
+
+    def shares_frames(self, other: "PreparedFrames") -> bool:
+        """Whether both are largely the same frames, as far as they have been read."""
+        return self._repeats.shares_frames(other._repeats)
 
     def cleaned(
         self,

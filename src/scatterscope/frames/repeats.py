@@ -22,6 +22,17 @@ class Repeats:
             sample = raw[:, ::down, ::across].reshape(len(raw), -1)
             sums[:] = (sample * np.sqrt(np.arange(sample.shape[1]) + np.pi)).sum(axis=1)
 
+    def shares_frames(self, other: "Repeats") -> bool:
+        """Whether many of the frames that have been read are among the other's too."""
+        mine, theirs = np.unique(self.sums), np.unique(other.sums)
+        # Frames of a few counts have equal checksums by chance, and then within one set as well.
+        varied = len(mine) > 0.98 * len(self.sums) or np.array_equal(self.sums, other.sums)
+        common = np.intersect1d(mine, theirs)
+        if not (varied and len(common) > max(1, min(len(mine), len(theirs)) / 4)):
+            return False
+        first, second = (r.stack.stored(r.index[r.sums == common[0]][:1]) for r in (self, other))
+        return np.array_equal(first, second, equal_nan=first.dtype.kind == "f")
+
     def find(self) -> np.ndarray:
         """Which of the frames that have been read repeat an earlier one in every pixel."""
         _, kind, counts = np.unique(

@@ -23,6 +23,39 @@ def _monomials(offsets: np.ndarray, powers: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
+class Stencil:
+    """The (parameter, point) weights that give the coefficients of θᵢ, and of θᵢ², at zero."""
+
+    points: np.ndarray
+    slopes: np.ndarray
+    bends: np.ndarray
+
+    def _gains(self, sharpness: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The mean squares of both coefficients, and of each parameter's true slope."""
+        strata = np.tile((np.arange(256)[:, None] + 0.5) / 256, len(sharpness))
+        uniform = np.random.default_rng(0).permuted(strata, axis=0)
+        waves = special.ndtri(uniform) * np.sqrt(sharpness + 1e-8)
+        response = np.exp(1j * self.points @ waves.T)
+        slopes, bends = (
+            (np.abs(w @ response) ** 2).mean(axis=1) for w in (self.slopes, self.bends)
+        )
+        return slopes, bends, (waves**2).mean(axis=0)
+
+    def kept(self, sharpness: np.ndarray) -> np.ndarray:
+        """The share of each Jᵢᵢ that is kept of a curve with these mean squared wavenumbers."""
+        slopes, _, true = self._gains(sharpness)
+        return np.where(sharpness > 0, slopes / true, 1)
+
+    def sharpness(self, bend: np.ndarray) -> np.ndarray:
+        """The mean squared wavenumbers at which (θᵢ² coefficient / θᵢ coefficient)² is `bend`."""
+        sharpness = bend * 4 / 3
+        for _ in range(12 * bool(bend.any())):
+            slopes, bends, _ = self._gains(sharpness)
+            sharpness = (sharpness * (bend * slopes / (bends + 1e-300)).clip(0.5, 2)).clip(max=1e4)
+        return sharpness
+
+
+@dataclass(frozen=True, eq=False)
 class Design:
     """A polynomial with the terms `powers`, fitted to the samples `members`.
 
@@ -37,6 +70,16 @@ class Design:
     def matrix(self, index: np.ndarray) -> np.ndarray:
         return _monomials(self.offsets[index], self.powers)
 
+    def basis(self, points: np.ndarray, order: int = 0) -> np.ndarray:
+        """The (point, term) values, or their (point, parameter, term) derivatives of that order."""
+        if not order:
+            return _monomials(points, self.powers)
+        derivatives = []
+        for lower in order * np.eye(points.shape[1], dtype=int):
+            factors = special.perm(self.powers @ lower // order, order)
+            derivatives.append(factors * _monomials(points, (self.powers - lower).clip(min=0)))
+        return np.stack(derivatives, axis=1)
+
     @property
     def linear(self) -> slice:
         return slice(1, 1 + self.offsets.shape[1])
@@ -48,8 +91,8 @@ class Design:
         return places.tolist() if len(places) == self.offsets.shape[1] else []
 
     @cached_property
-    def _stencil(self) -> tuple[np.ndarray, np.ndarray]:
-        """Points that stand for the members, and each term's weights on them."""
+    def stencil(self) -> Stencil:
+        """It stands on the members' distinct points, or on a thousand of them."""
         points, counts = np.unique(self.offsets[self.members], axis=0, return_counts=True)
         if len(points) > 1000:
             points = np.random.default_rng(0).choice(
@@ -57,36 +100,14 @@ class Design:
             )
             counts = np.ones(1000, int)
         root = np.sqrt(counts)
-        return points, np.linalg.pinv(_monomials(points, self.powers) * root[:, None]) * root
+        weights = np.linalg.pinv(_monomials(points, self.powers) * root[:, None]) * root
+        return Stencil(points, weights[self.linear], weights[self.squares])
 
     @cached_property
     def slope_noise(self) -> float:
         """The variance of the slopes, for samples of unit variance."""
         matrix = self.matrix(self.members)
         return float(np.diag(np.linalg.pinv(matrix.T @ matrix))[self.linear].sum())
-
-    def _gains(self, sharpness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean square of each term's coefficient, and of each parameter's true slope."""
-        strata = np.tile((np.arange(256)[:, None] + 0.5) / 256, len(sharpness))
-        uniform = np.random.default_rng(0).permuted(strata, axis=0)
-        waves = special.ndtri(uniform) * np.sqrt(sharpness + 1e-8)
-        points, weights = self._stencil
-        response = weights @ np.exp(1j * points @ waves.T)
-        return (np.abs(response) ** 2).mean(axis=1), (waves**2).mean(axis=0)
-
-    def kept(self, sharpness: np.ndarray) -> np.ndarray:
-        """The share of each Jᵢᵢ that is kept of a curve with these mean squared wavenumbers."""
-        gains, true = self._gains(sharpness)
-        return np.where(sharpness > 0, gains[self.linear] / true, 1)
-
-    def sharpness(self, bend: np.ndarray) -> np.ndarray:
-        """The mean squared wavenumbers at which (θᵢ² coefficient / θᵢ coefficient)² is `bend`."""
-        sharpness = bend * 4 / 3
-        for _ in range(12 * bool(bend.any())):
-            gains, _ = self._gains(sharpness)
-            ratio = bend * gains[self.linear] / (gains[self.squares] + 1e-300)
-            sharpness = (sharpness * ratio.clip(0.5, 2)).clip(max=1e4)
-        return sharpness
 
     def near(self, sharpness: np.ndarray) -> np.ndarray:
         """Which samples are close enough to have the covariance at the point of interest."""
@@ -115,12 +136,12 @@ def _independent_powers(offsets: np.ndarray, degree: int) -> np.ndarray:
     return np.array(kept)
 
 
-def candidates(offsets: np.ndarray) -> list[Design]:
+def candidates(offsets: np.ndarray, fewest: int = 1000) -> list[Design]:
     """Designs over ever nearer samples. The first is the quadratic through all, if there is any."""
     count = offsets.shape[1]
     distance = np.abs(offsets / np.abs(offsets).max(axis=0)).max(axis=1)
-    fewest = min(len(offsets), 1000)
-    sizes = [size for halving in range(7) if (size := len(offsets) >> halving) >= fewest]
+    fewest = min(len(offsets), fewest)
+    sizes = [size for halving in range(9) if (size := len(offsets) >> halving) >= fewest]
     designs: list[Design] = []
     for radius in np.unique(np.sort(distance)[np.array(sizes) - 1])[::-1]:
         members = np.flatnonzero(distance <= radius * (1 + 1e-6))
@@ -138,7 +159,7 @@ def candidates(offsets: np.ndarray) -> list[Design]:
 
 def best_design(designs: list[Design], sharpness: np.ndarray) -> Design:
     """The least noisy design that is fine enough, or else the finest."""
-    losses = [float(np.abs(1 - design.kept(sharpness)).max()) for design in designs]
+    losses = [float(np.abs(1 - design.stencil.kept(sharpness)).max()) for design in designs]
     allowed = max(1 - ENOUGH_KEPT, min(losses) * 1.2)
     fine = [design for design, loss in zip(designs, losses, strict=True) if loss <= allowed]
     return min(fine, key=lambda design: design.slope_noise)

@@ -5,8 +5,10 @@ only choose weights: the variance behind a reported figure is measured, by `Nois
 """
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol, TypeVar
 
 import numpy as np
 from scipy import fft, ndimage
@@ -14,7 +16,13 @@ from scipy import fft, ndimage
 from scatterscope.scene.modes import smooth_modes
 from scatterscope.scene.noise_law import NoiseLaw, fit_noise_law, smoothed
 from scatterscope.scene.spline import principal_series
-from scatterscope.scene.unknowns import Fitted, Unknowns, fit_unknowns, without_modes
+from scatterscope.scene.unknowns import (
+    Fitted,
+    Unknowns,
+    fit_unknowns,
+    misfitting_frames,
+    without_modes,
+)
 from scatterscope.stats.correlation import typical_correlation_time
 
 #: No pixel, and no spatial frequency, is taken to be quieter than this share of what is usual for
@@ -146,10 +154,10 @@ class Noise:
         expected = self.law.slope(mean) * self.factor * self.weights(mean)
         tails = (weight * (excess - expected**2 - 2 * self.law.speckle * self.factor)).sum()
         scale = 2 + max(0.0, (weight * (excess - skewness**2)).sum())
-        odd = (weight * (skewness - expected)).sum() ** 2 / scale
-        return float(
-            odd + tails**2 / (3 * scale**3) + (weight * np.log(self.factor) ** 2).sum() / 50
-        )
+        values = len(z) / (weight**2).sum()
+        odd = (weight * (skewness - expected)).sum() ** 2 - 9 * 3 * scale / values
+        even = tails**2 - 9 * 6 * scale**2 / values
+        return float(max(0, odd) / scale + max(0, even) / (3 * scale**3))
 
 
 def _box(maps: np.ndarray, reach: int) -> np.ndarray:
@@ -180,15 +188,43 @@ def _pixel_noise(fitted: Fitted, residuals: np.ndarray) -> Noise:
     law = pooled_law(fitted, residuals)
     weights = (fitted.live / np.sqrt(law(fitted.mean))).astype(np.float32)
     factor, kept = smoothed(*_half_powers(residuals * weights, fitted.block), fitted.live)
-    factor = factor.clip(min=QUIETEST_PIXEL).astype(np.float32)
+    factor = factor.clip(min=QUIETEST_PIXEL if fitted.is_image else 1e-6).astype(np.float32)
     raw = fitted.residuals * (weights / np.sqrt(factor))
     return Noise(fitted, law, factor, raw, raw, None, 1 + kept)
 
 
+class Model(Protocol):
+    @property
+    def fitted(self) -> Fitted: ...
+
+
+ModelT = TypeVar("ModelT", bound=Model)
+
+
+def without_misfits(
+    fit: Callable[[np.ndarray], ModelT], count: int, parameters: int = 0
+) -> tuple[ModelT, np.ndarray]:
+    """What `fit` gives for a mask of `count` frames, once those that do not fit it are left out.
+
+    Frames whose first so many `parameters` lie far from their labels do not fit either.
+    """
+    kept = np.ones(count, bool)
+    for remaining in range(5, -1, -1):
+        model = fit(kept)
+        fitted = model.fitted
+        weights = fitted.live / np.sqrt(pooled_law(fitted, fitted.residuals)(fitted.mean))
+        misfits = misfitting_frames(fitted, weights.astype(np.float32), parameters)
+        if not (remaining and misfits.any()):
+            break
+        kept[np.flatnonzero(kept)[misfits]] = False
+    return model, kept
+
+
 def _calmed(noise: Noise) -> Noise:
     fitted = noise.fitted
-    unknowns, calm = fit_unknowns(fitted, noise.raw, noise.weights(fitted.mean))
-    return dataclasses.replace(noise, calm=without_modes(fitted, calm), unknowns=unknowns)
+    weights = noise.weights(fitted.mean)
+    unknowns, calm = fit_unknowns(fitted, noise.raw, weights)
+    return dataclasses.replace(noise, calm=without_modes(fitted, calm, weights), unknowns=unknowns)
 
 
 def fit_noise(fitted: Fitted, separate: bool) -> Noise:

@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from scatterscope.core.errors import InputError
+from scatterscope.frames.binning import bin_frames
 from scatterscope.frames.prepared import PreparedFrames
-from scatterscope.scene.view import CHUNK_PIXELS
-
-#: Frames with a shorter side than this are read as vectors.
-SMALLEST_IMAGE = 8
+from scatterscope.scene.policy import misfit_findings
+from scatterscope.scene.scan import Recording, far_labels
+from scatterscope.scene.unknowns import SMALLEST_IMAGE
+from scatterscope.scene.view import CHUNK_PIXELS, Window
+from scatterscope.stats.blocks import dealt
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,24 +70,35 @@ class Samples:
     def places(
         self, blocks: int, correlation_time: float, near: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each sample's block, and how far it lies through its run of time, from 0 to 1.
+        """Each sample's block, and how far it lies through its run of time: see `dealt`."""
+        return dealt(2 * self.levels + near, blocks, max(10 * correlation_time, 25))
 
-        The runs of each level are dealt to the blocks in turn, so that every block sees all of θ.
-        Sets of one length are dealt alike, which keeps samples that share their noise together.
-        """
-        groups, turns = 2 * self.levels + near, np.empty(len(self))
-        order = np.argsort(groups, kind="stable")
-        for index in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
-            rounds = int(np.clip(len(index) // (blocks * max(10 * correlation_time, 25)), 1, 50))
-            turns[index] = np.arange(len(index)) * (rounds * blocks) / len(index)
-        run, progress = np.divmod(turns, 1)
-        return run.astype(int) % blocks, progress
+    def without(self, places: np.ndarray) -> "Samples":
+        kept = ~np.isin(np.arange(len(self)), places)
+        masks = np.split(kept, self.starts[1:-1])
+        sets = [s if mask.all() else s.only(mask) for s, mask in zip(self.sets, masks, strict=True)]
+        return Samples(sets, self.offsets[kept], self.names)
 
+    def background(self) -> np.ndarray | None:
+        """The mean of the background that the frames have had taken off."""
+        frames = self.sets[0]
+        if frames.background is None:
+            return None
+        return bin_frames(frames.background.unbinned_mean, frames.bin).reshape(self.shape)
 
-def thinned(index: np.ndarray, most: int) -> np.ndarray:
-    """About `most` of `index`, in short runs spread over all of it."""
-    share = most / len(index)
-    return index if share >= 1 else index[np.arange(len(index)) * (100 / len(index)) % 1 < share]
+    def recording(self, index: np.ndarray, spread: np.ndarray, window: Window) -> Recording:
+        """The samples of `index` with their background in, and offsets in units of `spread`."""
+        frames = np.empty((len(index), *np.empty(self.shape, bool)[window].shape), np.float32)
+        for piece, chunk in self.chunks(index):
+            frames[np.searchsorted(index, piece)] = chunk[:, *window]
+        if (background := self.background()) is not None:
+            frames += background[window]
+        places = np.concatenate([frames.times for frames in self.sets])
+        ends = np.cumsum([0, *(frames.times[-1] + 1 for frames in self.sets)])
+        times = places + np.repeat(ends[:-1], np.diff(self.starts))
+        live = np.ptp(frames[:: len(frames) // 300 + 1], axis=0) > 0
+        live &= ~self.sets[0].bad_pixels.reshape(self.shape)[window]
+        return Recording(frames, self.offsets[index] / spread, times[index], places[index], live)
 
 
 class Pair(NamedTuple):
@@ -112,6 +125,9 @@ def labelled(
     frames: PreparedFrames, labels: np.ndarray, names: Sequence[str], at: np.ndarray | None
 ) -> tuple[Samples, np.ndarray]:
     """The samples about the point `at`, by default the labels' median, and that point."""
+    if (far := far_labels(labels)).any():
+        frames = frames.only(~far, misfit_findings(frames, np.flatnonzero(far), labelled=True))
+        labels = labels[~far]
     point = np.median(labels, axis=0) if at is None else at
     if point.shape != (len(names),):
         raise InputError(

@@ -7,6 +7,7 @@ left out, and `frames.bad_pixels` marks the pixels that now hold a constant, int
 """
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -158,6 +159,13 @@ def screen_together(sets: list[PreparedFrames], *, alike: bool = True) -> list[P
             )
     everything = [f for frames in sets for f in (frames, frames.background) if f is not None]
     faults = {id(frames): _inspect(frames, alike) for frames in everything}
+    pairs = [*combinations(sets, 2), *((f, f.background) for f in sets if f.background is not None)]
+    for first, second in pairs:
+        if first.shares_frames(second):
+            raise InputError(
+                f"{first.name} and {second.name} hold the same frames, but must be separate "
+                "recordings. Check that no file is given twice."
+            )
     bad = np.logical_or.reduce([m for fault in faults.values() for m in fault.pixels.values()])
 
     def cleaned(frames: PreparedFrames | None) -> PreparedFrames | None:

@@ -16,6 +16,8 @@ from scipy import fft, linalg
 _KERNEL = ((1.0, np.sqrt(2)), (3.0, 8.0))
 #: The share of the variance that is taken for noise. It keeps the weights at the edges moderate.
 _NUGGET = 2e-5
+#: The rim that an image has around the frames to which it is shifted.
+PAD = 3
 
 
 def _kernel(distance: np.ndarray, slope: bool = False) -> np.ndarray:
@@ -82,20 +84,43 @@ class Template:
         root = self._smooth
         return 2 * root * shift_slopes(root + (versions - self.image) / (2 * root))
 
+    def _matrices(self, shifts: np.ndarray, slope: bool = False) -> list[np.ndarray]:
+        """For the rows and the columns, each frame's weights on this image's pixels."""
+        distinct = [np.unique(shifts[:, axis], return_inverse=True) for axis in (1, 0)]
+        return [
+            shift_matrices(side, values, slope)[:, PAD:-PAD][which]
+            for side, (values, which) in zip(self.image.shape, distinct, strict=True)
+        ]
+
     def shifted(self, shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The image at (frame, [x, y]) shifts, and its (frame, 2, row, column) slopes there."""
-        height, width = self.image.shape
+        """The image at (frame, [x, y]) shifts, and its (frame, 2, row, column) slopes there.
+
+        Both lack the rim `PAD`. It is fastest if the shifts take few distinct values.
+        """
         level = self._smooth.min()
-        down, down_slope = (shift_matrices(height, shifts[:, 1], s) for s in (False, True))
-        across, across_slope = (
-            (self._smooth - level) @ shift_matrices(width, shifts[:, 0], s).mT
-            for s in (False, True)
+        (down, across), (down_slope, across_slope) = (
+            self._matrices(shifts, s) for s in (False, True)
         )
-        moved = down @ across + level
-        slopes = np.stack([down @ across_slope, down_slope @ across], axis=1)
+        wide, wide_slope = ((self._smooth - level) @ matrix.mT for matrix in (across, across_slope))
+        moved = down @ wide + level
+        slopes = np.stack([down @ wide_slope, down_slope @ wide], axis=1)
         if self.origin is None:
             return moved, slopes
         return moved * moved + np.float32(self.origin), slopes * (2 * moved[:, None])
+
+    def corrections(
+        self, shifts: np.ndarray, means: np.ndarray, residuals: np.ndarray
+    ) -> np.ndarray:
+        """For each frame, the change of the image that its residual from `shifted` calls for."""
+        down, across = self._matrices(shifts)
+        covered = np.outer(*((matrix**2).sum(axis=1).mean(axis=0) for matrix in (down, across)))
+        scale = (1 / covered.clip(min=0.3)).astype(np.float32)
+        scale[PAD + 1 : -PAD - 1, PAD + 1 : -PAD - 1] = 1
+        if self.origin is not None:
+            least = self._smooth.min() ** 2
+            residuals = residuals / np.sqrt(np.maximum(means - np.float32(self.origin), least))
+            scale *= self._smooth
+        return down.mT @ residuals @ across * scale
 
 
 def whole_pixel_shifts(

@@ -28,7 +28,7 @@ class Spline:
         degree = min(DEGREE, size - 1)
         anchors = np.quantile(values, np.linspace(0, 1, size))
         # De Boor's averages keep the fit well posed, even with one coefficient for each value.
-        inner = np.convolve(anchors[1:-1], np.ones(degree) / degree, "valid")[: size - degree - 1]
+        inner = [anchors[start : start + degree].mean() for start in range(1, size - degree)]
         ends = np.ones(degree + 1)
         return cls(np.concatenate([ends * values[0], inner, ends * values[-1]]), degree)
 

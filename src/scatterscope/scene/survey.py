@@ -56,8 +56,9 @@ class Survey:
 def survey(view: View, transform: Transform, description: str) -> Survey:
     """Survey the start of each block: enough frames to find any target that has a useful bound."""
     pixels, lag = view.shape[0] * view.shape[1], view.stride
-    most = int(np.clip(2e8 / pixels, 400, 20_000)) // BLOCKS
-    means = np.empty((BLOCKS, *view.shape), np.float32)
+    blocks = BLOCKS if len(view) >= 4 * BLOCKS else GROUPS
+    most = int(np.clip(2e8 / pixels, 400, 20_000)) // blocks
+    means = np.empty((blocks, *view.shape), np.float32)
     brightness = np.zeros(view.shape)
     # The products of each pixel with itself, and with its neighbours across and down.
     products, counts = torch.zeros((GROUPS, 3, *view.shape)), np.zeros(GROUPS)
@@ -66,8 +67,9 @@ def survey(view: View, transform: Transform, description: str) -> Survey:
         others = (values, values.roll(-lag, -1), values.roll(-lag, -2))
         return torch.stack([(values * other).sum(0) for other in others])
 
-    for index in track(range(BLOCKS), description):
-        frames, group = view.block(index)[:most], index % GROUPS
+    for index in track(range(blocks), description):
+        frames = range(index * len(view) // blocks, (index + 1) * len(view) // blocks)[:most]
+        group = index % GROUPS
         origin, total = (
             transform(torch.as_tensor(view.read(frames[0], frames[0] + 1))),
             torch.zeros(()),
@@ -76,7 +78,7 @@ def survey(view: View, transform: Transform, description: str) -> Survey:
             values = transform(torch.as_tensor(chunk)).sub_(origin)
             total = values.sum(0, keepdim=True) + total
             products[group] += multiply(values)
-            brightness += chunk.sum(axis=0) / (len(frames) * BLOCKS)
+            brightness += chunk.sum(axis=0) / (len(frames) * blocks)
         mean = total / len(frames)
         products[group] -= len(frames) * multiply(mean)
         means[index] = (origin + mean)[0]

@@ -1,26 +1,31 @@
-"""Finding the target: the localised structure in the maps of a survey.
+"""Finding the targets: the localised structures in the maps of a survey.
 
 Shifting frames assumes that all that they show moves with the target. Vignetting, gain patterns and
 static speckle do not, and would pass for information. So a target must stand out from the noise,
-from the pattern around it, and from a smooth baseline under it.
+from the pattern around it, and from a smooth baseline under it. Or else it must be round, with more
+detail than illumination has.
 """
 
+import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
+from scatterscope.scene.baseline import Baseline
 from scatterscope.scene.derivative import gradient
+from scatterscope.scene.outlines import Roundness, joined, separate_cores
 from scatterscope.scene.view import Window
 
 #: How many times a target stands above the spread around it.
 CONTRAST = 7.0
 #: The largest shares of the field that a target's bright core, and its whole support, may cover.
 LARGEST_CORE, LARGEST_AREA = 0.4, 0.7
+SMALL_FRAME = 15
 
 
 class NoTarget(Exception):
-    """The frames show no single target. `places` are the (row, column) that the cause concerns."""
+    """The frames show no target. `places` are the (row, column) that the cause concerns."""
 
     def __init__(self, code: str, *places: tuple[float, ...]) -> None:
         self.code, self.places = code, places
@@ -31,45 +36,34 @@ class Target:
     """`support` covers the target, and `clear` the pixels that show the background alone.
 
     `degree` is that of the polynomial baseline, and `steepness` the target's squared slope above
-    its noise, which is None for a whole scene.
+    its noise, which is None for a whole scene. `cell` is nearer to it than to any other target,
+    `centre` is its (row, column), and `channel` the survey's map that shows it best.
     """
 
     support: np.ndarray
     clear: np.ndarray
+    cell: np.ndarray
+    centre: tuple[float, float]
     degree: int = 0
     steepness: np.ndarray | None = None
+    channel: int = 0
 
-    def window(self, stride: int) -> Window:
+    @classmethod
+    def everything(cls, shape: tuple[int, ...]) -> "Target":
+        whole = np.ones(shape, bool)
+        return cls(whole, ~whole, whole, ((shape[0] - 1) / 2, (shape[1] - 1) / 2))
+
+    def window(self, stride: int, wider: int = 0) -> Window:
         """The support with a rim, in which features can measure the noise that reaches it."""
         spans = []
         for axis, size in enumerate(self.support.shape):
             first, last = np.flatnonzero(self.support.any(axis=1 - axis))[[0, -1]].tolist()
-            rim = max(3 * stride, (last - first) // 6)
+            rim = max(3 * stride, (last - first) // 6) + wider
             start = max(0, first - rim) // stride * stride
             spans.append(
                 slice(start, start + (min(size - 1, last + rim) - start) // stride * stride + 1)
             )
         return spans[0], spans[1]
-
-
-class Baseline:
-    """The polynomial surface through the `clear` pixels of a map."""
-
-    def __init__(self, clear: np.ndarray, degree: int) -> None:
-        self.rows, self.columns = (
-            np.polynomial.legendre.legvander(np.linspace(-1, 1, side), degree)
-            for side in clear.shape
-        )
-        self.terms = np.add.outer(range(degree + 1), range(degree + 1)) <= degree
-        # Some thousands of pixels fix a polynomial as well as millions do.
-        self.pixels = np.argwhere(clear)[:: max(1, clear.sum() // 20_000) | 1].T
-        design = self.rows[self.pixels[0], :, None] * self.columns[self.pixels[1], None, :]
-        self.solver = np.linalg.pinv(design[:, self.terms], rcond=1e-4)
-
-    def __call__(self, maps: np.ndarray) -> np.ndarray:
-        coefficients = np.zeros(maps.shape[:-2] + self.terms.shape)
-        coefficients[..., self.terms] = maps[..., self.pixels[0], self.pixels[1]] @ self.solver.T
-        return self.rows @ coefficients @ self.columns.T
 
 
 def _smooth(maps: np.ndarray, scale: float) -> np.ndarray:
@@ -118,11 +112,6 @@ class _Evidence:
         return 0
 
 
-def _joined(mask: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-    """The connected parts of `mask` that hold a seed, with their holes filled."""
-    return ndimage.binary_fill_holes(ndimage.binary_propagation(mask & seeds, mask=mask))
-
-
 def _seed(evidence: _Evidence, stride: int) -> tuple[int, float, np.ndarray]:
     """The channel, the smoothing and the half-height area of what stands out most."""
     everywhere = np.ones(evidence.mean.shape[1:], bool)
@@ -139,7 +128,7 @@ def _seed(evidence: _Evidence, stride: int) -> tuple[int, float, np.ndarray]:
             contrast *= 1.5 if channel == 0 else 1
             candidates.append((contrast * min(size.max() / noise, 50) ** 0.5, channel, scale, size))
     _, channel, scale, size = max(candidates, key=lambda candidate: candidate[0])
-    return channel, scale, _joined(size > size.max() / 2, size == size.max())
+    return channel, scale, joined(size > size.max() / 2, size == size.max())
 
 
 def _surround(core: np.ndarray, steepness: np.ndarray, least: float, area: float) -> np.ndarray:
@@ -153,13 +142,9 @@ def _surround(core: np.ndarray, steepness: np.ndarray, least: float, area: float
     return distance <= min(room, reach + least)
 
 
-def find_target(
-    maps: np.ndarray, deviation: np.ndarray, stride: int = 1, *, all_parts: bool = False
-) -> Target:
-    """Find the target in the (group, channel, row, column) maps of a survey, or raise NoTarget.
-
-    `all_parts` says that the static background is out, so that all structure is the target's.
-    """
+def _standing_out(
+    maps: np.ndarray, deviation: np.ndarray, stride: int, all_parts: bool, contrast: float
+) -> list[Target]:
     evidence = _Evidence(maps, deviation)
     # In units of each pixel's own noise, the first fit's ripples would be largest in the dark.
     channel, scale, seed = _seed(_Evidence(maps, np.full_like(deviation, deviation.mean())), stride)
@@ -189,17 +174,74 @@ def find_target(
     )
     # On a curved baseline, a wide bump may as well be the top of the illumination.
     fills = core.mean() > LARGEST_CORE / (2 if degree else 1)
-    if fills or peak < CONTRAST * level or own_bend < 2 * bend:
+    if fills or peak < contrast * level or own_bend < 2 * bend:
         flat = evidence.residual(np.ones_like(seed), 0, stride).reshape(len(maps[0]), -1)
         patterned = (flat.std(axis=1) > 3 * evidence.noise_level(stride)).any()
         raise NoTarget("static_background" if patterned else "no_target")
-    support = structure if all_parts else _joined(structure, seed)
-    centre = ndimage.center_of_mass(support * size**2)
-    if (rivals := core & ~support).any():
-        raise NoTarget(
-            "several_targets", centre, np.unravel_index((size * rivals).argmax(), size.shape)
+
+    residual = evidence.residual(
+        clear, degree, max(0.6 * stride, scale * min(1, 25 * level / peak))
+    )
+    least = contrast * max(_spread(residual[channel][clear]), 1e-3 * peak)
+    cores = separate_cores(residual[channel], least, seed)
+    structure = _surround(
+        core | (cores > 0), steepness, fine + stride, 0.93 if wide else LARGEST_AREA
+    )
+    cells = cores[*ndimage.distance_transform_edt(cores == 0, return_indices=True)[1]]
+    above = (steepness - 3 * np.median(steepness[~structure])).clip(min=0)
+    # Rings are told from a pattern in what the baseline leaves of the mean.
+    means = maps[:, 0] - Baseline(~structure, degree)(maps[:, 0])
+    roundness, found = Roundness(means, evidence.unit[0]), []
+    for number in range(1, cores.max() + 1):
+        own, cell = cores == number, cells == number
+        centre = ndimage.center_of_mass(
+            residual[channel] ** 2 * ndimage.binary_dilation(own) * cell
         )
-    if min(*centre, *(np.array(seed.shape) - 1 - centre)) < 2.5 * stride:
-        raise NoTarget("target_at_edge", centre)
-    above = (steepness - 3 * np.median(steepness[clear])).clip(min=0)
-    return Target(support, clear, degree, above * support)
+        support = cell & (structure if all_parts else joined(structure, own))
+        found.append((roundness.with_rings(support, cell, centre), cell, centre))
+    clear = ~np.logical_or.reduce([structure, *(support for support, _, _ in found)])
+    degree *= bool(clear.mean() > 0.15)
+    targets = [
+        Target(support, clear, cell, centre, degree, above * support, channel)
+        for support, cell, centre in found
+        if min(*centre, *(np.array(seed.shape) - 1 - centre))
+        >= min(2.5, min(seed.shape) / 4) * stride
+    ]
+    if not targets:
+        raise NoTarget("target_at_edge", found[0][2])
+    return targets
+
+
+def find_targets(
+    maps: np.ndarray,
+    deviation: np.ndarray,
+    stride: int = 1,
+    *,
+    all_parts: bool = False,
+    contrast: float = CONTRAST,
+) -> list[Target]:
+    """The targets in the (group, channel, row, column) maps of a survey, or else raise NoTarget.
+
+    `all_parts` says that the static background is out, so that all structure is some target's.
+    """
+    whole = Target.everything(deviation.shape)
+
+    def round_target() -> list[Target]:
+        roundness = Roundness(maps[:, 0], ndimage.gaussian_filter(deviation, 1))
+        centre = roundness.filling_centre(stride)
+        steepness = roundness.energy.clip(min=0)
+        return (
+            []
+            if centre is None
+            else [dataclasses.replace(whole, centre=centre, steepness=steepness)]
+        )
+
+    # So small a frame has no surroundings to judge by.
+    if min(deviation.shape) < SMALL_FRAME * stride and (found := round_target()):
+        return found
+    try:
+        return _standing_out(maps, deviation, stride, all_parts, contrast)
+    except NoTarget:
+        if found := round_target():
+            return found
+        raise

@@ -109,18 +109,23 @@ def fit_unknowns(
     return Unknowns(np.concatenate(values)[back], np.concatenate(errors)[back], level), calm
 
 
-def without_modes(fitted: Fitted, z: np.ndarray) -> np.ndarray:
+def without_modes(fitted: Fitted, z: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """`z` less the mean's misfits, and less a few common modes if all the rest is white."""
     values, count = z.reshape(len(z), -1), len(z)
     if fitted.misfits is not None:
         basis = np.linalg.qr(fitted.misfits)[0].astype(np.float32)
-        values -= basis @ (basis.T @ values)
+        # Along the slopes, such a function holds the noise that it was fitted from.
+        some = np.arange(0, count, count // 100)
+        slopes = (fitted.slopes(some) * _own(weights, some)[:, None]).mean(axis=0)
+        along = np.linalg.qr(slopes.reshape(len(slopes), -1).T)[0]
+        patterns = basis.T @ values
+        values -= basis @ (patterns - patterns @ along @ along.T)
         values *= np.sqrt(count / (count - basis.shape[1]))
-    some = values[:: max(1, min(values.size // 2_000_000, count // 300))]
-    scores, patterns = principal_series(some, MOST_MODES + 1)
+    few = values[:: max(1, min(values.size // 2_000_000, count // 300))]
+    scores, patterns = principal_series(few, MOST_MODES + 1)
     variances = (scores**2).mean(axis=0)
     # The largest variance that white noise shows by chance (Marchenko and Pastur).
-    edge = (1 + np.sqrt(fitted.live.sum() / len(some))) ** 2
+    edge = (1 + np.sqrt(fitted.live.sum() / len(few))) ** 2
     strong = variances > 1.5 * max(edge, variances[-1])
     if variances[-1] < 1.5 * edge and strong.any():
         left = np.sqrt(edge / 2 / variances[strong]).astype(np.float32)
@@ -135,18 +140,20 @@ def misfitting_frames(fitted: Fitted, weights: np.ndarray, parameters: int) -> n
     """
     unknowns, z = fit_unknowns(fitted, fitted.residuals * weights, weights, keep=0)
     pixels = z.reshape(len(z), -1)[fitted.order]
-    sizes = np.column_stack(
-        [np.einsum("ni,ni->n", pixels, pixels), np.abs(pixels).max(axis=1) ** 2]
-    )
-    sizes = np.log(sizes + 1e-3 * np.median(sizes, axis=0) + 1e-30)
-    sizes -= ndimage.median_filter(sizes, (21, 1), mode="mirror")
-    # A squared size must be several times the usual one, and far out for its own scatter too.
-    excess = sizes / np.maximum(9 * np.median(np.abs(sizes), axis=0), np.log([2, 9]))
     scores = unknowns.values / np.sqrt(np.einsum("nii->ni", unknowns.errors))
-    scores = np.abs(scores[fitted.order][:, [*range(parameters), -2]])
-    usual = 1.48 * ndimage.median_filter(scores, (41, 1), mode="mirror")
-    usual = np.maximum(usual, np.maximum(1, 1.48 * np.median(scores, axis=0)))
-    worst = np.maximum(np.exp(2 * (excess.max(axis=1) - 1)), (scores / usual).max(axis=1) / 8)
+    sizes = np.column_stack(
+        [
+            np.linalg.norm(pixels, axis=1),
+            np.abs(pixels).max(axis=1),
+            np.abs(scores[fitted.order][:, [*range(parameters), -2]]),
+        ]
+    )
+    # No size is usual below that of noise, which is about one for each frame's largest pixel.
+    usual = ndimage.median_filter(sizes, (41, 1), mode="mirror")
+    sizes /= np.maximum(usual, np.maximum(0.5, np.median(sizes, axis=0) / 2))
+    # The limit grows with the weight of the tail. For a Gaussian score it is eight deviations.
+    limit = np.quantile(sizes, 0.9, axis=0).clip(min=1) ** 2.8
+    worst = (sizes / np.maximum(limit, [1.5, 3, *[12] * (parameters + 1)])).max(axis=1)
     found = np.zeros(len(z), bool)
-    found[fitted.order] = worst > max(1, worst.max() / 3)
-    return found if (worst > 1).mean() < 0.15 else np.zeros_like(found)
+    found[fitted.order] = worst > max(1, worst.max() / 2)
+    return found

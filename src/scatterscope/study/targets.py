@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from scatterscope.bound.position import bound_at_rest
-from scatterscope.bound.scene import examine
+from scatterscope.bound.position import bound_position
 from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
@@ -21,7 +20,6 @@ from scatterscope.locate.estimator import Recipe
 from scatterscope.locate.model import Localiser
 from scatterscope.locate.presets import DEFAULT, PRESETS
 from scatterscope.locate.training import Training, train
-from scatterscope.scene.screen import screen
 from scatterscope.study.job import Inputs, Job, result_findings
 from scatterscope.study.recordings import Source, open_frames, simulation, source_of
 from scatterscope.study.sections import Section, blaming, read, unknown_key
@@ -135,13 +133,14 @@ def locate_job(run: Run, repeat: int, inputs: Inputs) -> Job:
 def bound(
     folder: Path, source: Table, seed: int, device: str, simulated: Path | None = None
 ) -> list[Row]:
-    frames, scale = screen(open_frames(source, simulated)), Scale(**source["scale"])
-    scene = examine(frames, source["whole_scene"])
-    found = bound_at_rest(scene, scale, learn=True, seed=seed, device=resolve_device(device))
+    frames, scale = open_frames(source, simulated), Scale(**source["scale"])
+    found = bound_position(
+        frames, scale, whole_scene=source["whole_scene"], seed=seed, device=resolve_device(device)
+    )
     crb = np.array(found.crb, float)
     low, high = np.mean([interval or (np.nan, np.nan) for interval in found.crb_interval], 0)
     values = dict(zip(BOUND, (crb.mean(), *crb, low, high), strict=True))
-    return [values | {"findings": [*found.findings, *frames.findings]}]
+    return [values | {"findings": list(found.findings)}]
 
 
 def _train(source: Table, recipe: Table, simulated: Path | None, **run: Any) -> Training:

@@ -12,6 +12,8 @@ from scatterscope.bound.features.maps import Features
 from scatterscope.bound.information import Fit, Moments
 from scatterscope.scene.modes import Modes
 
+#: Features need at least this many samples in each set.
+FEWEST_SAMPLES = 100
 #: Frames whose features are held at once.
 RUN = 4096
 #: Learned features are trained on the start of each block, and judged on the rest.
@@ -32,8 +34,6 @@ class Collected:
     slope_maps: np.ndarray
     #: Where slopes are measured: the coefficients of each θᵢ², laid out as the moments' slopes.
     bends: np.ndarray | None = None
-    #: For a target at rest: the features' means over successive stretches of time.
-    series: np.ndarray | None = None
 
 
 class TrainingSet(Protocol):

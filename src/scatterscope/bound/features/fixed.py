@@ -8,54 +8,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import torch
 
 from scatterscope.bound.features.experiment import Collected, Experiment
 from scatterscope.bound.features.maps import Features, Pointwise
-from scatterscope.bound.information import Fit, Moments, best_fit, cross_fit, information_scale
+from scatterscope.bound.information import (
+    Fit,
+    Information,
+    Moments,
+    best_fit,
+    cross_fit,
+    information_scale,
+)
 from scatterscope.scene.modes import Modes
 
 #: The share of J that the pointwise maps and the stencils can miss or add, on the exact models.
 MISSED, ADDED = 0.02, 0.01
 
 
-@dataclass(frozen=True, eq=False)
-class Estimate:
-    """`fit` holds J. The truth may exceed it by `allowance`, or fall short by `excess` (shares)."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Estimate(Information):
+    """The information in `features`, and the moments that it came from."""
 
-    fit: Fit
-    allowance: np.ndarray
-    excess: np.ndarray
     features: Sequence[Features]
     collected: Collected
-    learned_share: np.ndarray
-    information_map: np.ndarray
-    by_features: list[tuple[str, Fit]]
-    by_frames: list[tuple[float, Fit]]
-
-    def diagnostics(self) -> dict[str, object]:
-        return {
-            "features": self.fit.size,
-            "learned_share": self.learned_share,
-            "allowance": self.allowance,
-        }
-
-    def tables(
-        self, names: Sequence[str], frames: int, unit: np.ndarray
-    ) -> dict[str, pd.DataFrame]:
-        """J against the number of features and of frames. `unit` is as for `judge`."""
-
-        def rows(fit: Fit, **keys: object) -> list[dict[str, object]]:
-            values = zip(names, np.diag(fit.fisher) / unit**2, fit.error() / unit**2, strict=True)
-            return [{**keys, "parameter": n, "fisher": j, "error": e} for n, j, e in values]
-
-        by_features = [rows(fit, features=fit.size, kind=kind) for kind, fit in self.by_features]
-        by_frames = [rows(fit, frames=round(share * frames)) for share, fit in self.by_frames]
-        return {
-            name: pd.DataFrame([row for group in groups for row in group])
-            for name, groups in (("by_features", by_features), ("by_frames", by_frames))
-        }
 
 
 def _ladder(most: int) -> list[int]:

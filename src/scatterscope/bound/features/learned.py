@@ -88,7 +88,6 @@ def _plus(fixed: Fit, joint: Fit, alone: Fit) -> Fit:
     return dataclasses.replace(
         joint,
         fisher=fisher,
-        attained=joint.attained @ np.linalg.pinv(joint.fisher) @ fisher,
         influences=fixed.influences + gain.influences,
     )
 

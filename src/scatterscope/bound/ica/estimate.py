@@ -18,12 +18,12 @@ from scatterscope.bound.ica.settings import IcaSettings
 from scatterscope.bound.information import Fit
 from scatterscope.bound.interval import Verdict, judge
 from scatterscope.bound.result import BoundResult, Picture
-from scatterscope.bound.scene import Scene
 from scatterscope.core.errors import InputError, require_range
 from scatterscope.core.findings import Finding
 from scatterscope.core.progress import track
 from scatterscope.core.units import Scale
 from scatterscope.frames.prepared import PreparedFrames
+from scatterscope.scene.at_rest import Scene
 from scatterscope.scene.policy import sample_findings
 from scatterscope.scene.samples import Pair
 from scatterscope.stats.correlation import typical_correlation_time
@@ -263,6 +263,7 @@ def ica_at_rest(
 ) -> BoundResult:
     """The bound on x and y, from frames of a target at rest that are binned and then shifted."""
     names, frames, findings = ("x", "y"), scene.frames.view.frames, list(scene.findings)
+    findings += frames.findings
     if scene.shares.static > 0.05:
         message = (
             f"A static pattern has {scene.shares.static:.0%} of the target's squared slope. The "
@@ -292,13 +293,13 @@ def ica_at_rest(
             )
             findings.append(Finding("correlations_unseen", message))
         fields["findings"] = (*findings, *fields["findings"])
-    return _result(names, settings, unit=scale.unit, scale=str(scale), **fields)
+    return _result(names, settings, units=(scale.unit,) * 2, scale=str(scale), **fields)
 
 
 def ica_stepped(
     pairs: Sequence[Pair],
     centre: PreparedFrames | None,
-    unit: str,
+    units: Sequence[str],
     scale: str,
     settings: IcaSettings,
     device: torch.device,
@@ -306,4 +307,4 @@ def ica_stepped(
     """The bound from samples at θ ± Δθ. Several steps for each parameter let it choose one."""
     samples = Stepped(pairs, centre, device)
     fields = _analyse(samples, samples.steps, samples.names, settings)
-    return _result(samples.names, settings, unit=unit, scale=scale, **fields)
+    return _result(samples.names, settings, units=tuple(units), scale=scale, **fields)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from scatterscope.stats.jackknife import pseudo_values
+
 #: Values that are counted at a time: they stay in the processor's cache.
 BLOCK = 2**17
 
@@ -79,6 +81,6 @@ def jackknife(counts: np.ndarray, steps: np.ndarray) -> np.ndarray:
     Noise in the fillings adds a floor to J that falls as 1/H. Their mean is free of it, and their
     spread gives the sampling error.
     """
-    groups, total = len(counts), counts.sum(axis=0)
+    total = counts.sum(axis=0)
     without = np.stack([fisher_information(total - group, steps) for group in counts])
-    return groups * fisher_information(total, steps) - (groups - 1) * without
+    return pseudo_values(fisher_information(total, steps), without)

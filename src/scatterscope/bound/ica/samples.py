@@ -14,12 +14,12 @@ from scipy import ndimage
 
 from scatterscope.bound.ica.components import Basis
 from scatterscope.bound.ica.histograms import Bins
-from scatterscope.bound.scene import Scene
 from scatterscope.core.errors import InputError
 from scatterscope.frames.prepared import PreparedFrames
-from scatterscope.scene.hot_pixels import repair
+from scatterscope.scene.at_rest import Scene
+from scatterscope.scene.baseline import Baseline
 from scatterscope.scene.samples import Pair
-from scatterscope.scene.targets import Baseline, Target
+from scatterscope.scene.targets import Target
 from scatterscope.stats.blocks import BLOCKS
 
 GROUPS = 8
@@ -79,12 +79,14 @@ class Shifted:
             last = min(side - 1, span.stop - 1 + REACH * stride) // stride * stride
             spans.append(slice(max(0, span.start - REACH * stride), last + 1))
         window = (spans[0], spans[1])
-        self.view = dataclasses.replace(view.crop(window), level=0.0)
-        # Hot pixels and vignetting stay where they are, so they must not be shifted along.
-        mean = scene.frames.survey.brightness
-        static = mean - (repaired := repair(mean, scene.hot))
-        if target.degree and scene.background is None:
-            static += Baseline(target.clear, target.degree)(repaired)
+        level = (
+            0.0 if scene.background is None else scene.background.level - scene.background.static
+        )
+        self.view = dataclasses.replace(view.crop(window), level=level)
+        # Vignetting stays where it is, so it must not be shifted along.
+        static = np.zeros(view.shape)
+        if target.degree and scene.plain is None:
+            static += Baseline(target.clear, target.degree)(scene.frames.survey.brightness)
         self.static = static[window][::stride, ::stride].astype(np.float32)
         self.dead = ~scene.frames.survey.live[window][::stride, ::stride]
         nearest = ndimage.distance_transform_edt(self.dead, return_indices=True)[1]

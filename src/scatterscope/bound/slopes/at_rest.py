@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from scatterscope.bound.features.experiment import (
+    FEWEST_SAMPLES,
     RUN,
     STAGES,
     TEMPLATE_SCALES,
@@ -22,27 +23,36 @@ from scatterscope.bound.features.experiment import (
 from scatterscope.bound.features.local_maps import MARGIN, Network, sum_samples
 from scatterscope.bound.features.maps import Features, Pointwise, trim
 from scatterscope.bound.information import Fit, Moments
-from scatterscope.bound.scene import Scene
 from scatterscope.bound.slopes.drift import Noise, drift_segment
 from scatterscope.bound.slopes.moving import MovingPart
-from scatterscope.bound.slopes.trust import FAINT_STATIC, MOST_DOUBT, SHARPEST, slope_doubt
-from scatterscope.core.errors import InputError
+from scatterscope.bound.slopes.stencil_error import MOST_DOUBT, slope_doubt
 from scatterscope.core.parallel import Map, parallel_map
 from scatterscope.core.progress import track
+from scatterscope.scene.at_rest import Scene
 from scatterscope.scene.derivative import difference_matrix
 from scatterscope.scene.modes import smooth_modes
+from scatterscope.scene.shares import FAINT_STATIC, SHARPEST
 from scatterscope.scene.targets import Target
 from scatterscope.scene.transforms import Standardiser, varied
 from scatterscope.scene.view import View
 from scatterscope.stats.blocks import BLOCKS, block_count
 
 LARGEST_WINDOW = 1024**2
+SMALLEST_SIDE = 10
 
 
 class AtRest:
     """Its parameters are x and y, in pixels of its view."""
 
-    def __init__(self, scene: Scene, target: Target, device: torch.device) -> None:
+    @staticmethod
+    def accepts(scene: Scene, target: Target) -> bool:
+        view = scene.frames.view.crop(target.window(scene.frames.view.stride))
+        fits = min(view.shape) >= SMALLEST_SIDE and view.shape[0] * view.shape[1] <= LARGEST_WINDOW
+        return fits and len(view) >= FEWEST_SAMPLES
+
+    def __init__(
+        self, scene: Scene, target: Target, correlation_time: float, device: torch.device
+    ) -> None:
         self.stride = step = scene.frames.view.stride
         self.device, window = device, target.window(step)
         #: The frames and then, if it has maps of its own, the background.
@@ -56,16 +66,11 @@ class AtRest:
                     device,
                 ),
             )
-            for stream in (scene.frames, scene.background)
+            for stream in (scene.frames, scene.plain)
             if stream is not None
         ]
         self.view, self.standardise = self.streams[0]
         self.pixels = self.view.shape[0] * self.view.shape[1]
-        if self.pixels > LARGEST_WINDOW:
-            raise InputError(
-                f"{self.view.frames.name}: the moving structure covers {self.pixels:,} pixels, and "
-                f"the limit is {LARGEST_WINDOW:,}. Use --bin or --region."
-            )
         self.moving = MovingPart(scene, target, window)
         self.motion = self.standardise.tensor(self.moving.motion)
 
@@ -75,7 +80,7 @@ class AtRest:
         self.trusted: torch.Tensor | None = self.standardise.tensor(trusted)
 
         count = len(self.view)
-        self.correlation_time = scene.correlation_time(window)
+        self.correlation_time = correlation_time
         self.blocks = block_count(count, self.correlation_time)
         self.segment = drift_segment(count, self.correlation_time)
 
@@ -184,7 +189,7 @@ class AtRest:
                 ]
                 slopes.append(torch.cat(projected, dim=1).unflatten(0, (-1, 2)).mT.cpu().numpy())
         moments = Moments(np.stack(slopes).astype(float), noise.scatters(), noise.counts, ridge)
-        return Collected(moments, slope_maps, series=np.array(noise.series))
+        return Collected(moments, slope_maps)
 
     def reliable(self, features: Sequence[Features], fits: Sequence[Fit]) -> int:
         pilot, step = self.view.pilot(), self.stride

@@ -1,27 +1,9 @@
 """Slow drift of a target at rest. It would pass for noise, and hide information."""
 
 import numpy as np
-from scipy import ndimage
 
 from scatterscope.bound.features.experiment import RUN
-from scatterscope.scene.matching import best_shift
-from scatterscope.scene.targets import Target
 from scatterscope.stats.blocks import BLOCKS
-
-
-def drift_path(means: np.ndarray, target: Target | None) -> np.ndarray | None:
-    """The target's (block, [row, column]) offsets in whole pixels, if it travels two or more."""
-    # A target that travels far is a streak in the mean, and may not have been recognised.
-    window = (slice(None),) * 2 if target is None else target.window(1)
-    maps = means[:, *window].astype(np.float32)
-    scale = max(1.0, min(maps.shape[1:]) / 64)
-    fine, broad = (ndimage.gaussian_filter(maps, s * scale, axes=(1, 2)) for s in (1.5, 4))
-    maps = (fine - broad)[:, None]
-    shifts, likeness = zip(
-        *(best_shift(maps[len(maps) // 2], image) for image in maps), strict=True
-    )
-    # Following a target that single blocks hardly show would line up their noise.
-    return np.array(shifts) if min(likeness) > 0.7 and np.ptp(shifts, axis=0).max() >= 2 else None
 
 
 def _fast_scatter(features: np.ndarray, segment: int) -> np.ndarray:
@@ -58,8 +40,6 @@ class Noise:
 
     def __init__(self, blocks: int, features: int, segment: int | None) -> None:
         self.segment, self.counts = segment, np.zeros(blocks)
-        #: The features' means over successive stretches of time.
-        self.series: list[np.ndarray] = []
         self._scatters = np.zeros((blocks, features, features))
         self._runs: list[tuple[int, int, np.ndarray]] = []
 
@@ -70,9 +50,6 @@ class Noise:
         self._scatters[block] += spread.T @ spread
         self.counts[block] += len(values)
         self._runs.append((block, len(values), mean))
-        self.series += [
-            stretch.mean(axis=0) for stretch in np.array_split(values, min(3, len(values)))
-        ]
 
     def scatters(self) -> np.ndarray:
         """(block, feature, feature). Call it once, at the end."""

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from scatterscope.bound.scene import Stream
+from scatterscope.scene.at_rest import Stream
 from scatterscope.scene.derivative import gradient
 from scatterscope.scene.view import Window
 

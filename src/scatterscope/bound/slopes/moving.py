@@ -12,15 +12,14 @@ from scipy import ndimage
 
 from scatterscope.bound.features.local_maps import MARGIN
 from scatterscope.bound.features.maps import trim
-from scatterscope.bound.scene import Scene
 from scatterscope.bound.slopes.interplay import find_interplay
+from scatterscope.scene.at_rest import Scene
+from scatterscope.scene.background import decoys
+from scatterscope.scene.bad_pixels import repair
+from scatterscope.scene.baseline import Baseline
 from scatterscope.scene.derivative import gradient
-from scatterscope.scene.hot_pixels import repair
-from scatterscope.scene.targets import Baseline, Target
+from scatterscope.scene.targets import Target
 from scatterscope.scene.view import Window
-
-#: Where the decoys come from, in sixths of the window's (rows, columns).
-DECOY_SHIFTS = [(0, 3), (3, 0), (3, 3), (2, 2), (2, 4), (4, 2), (4, 4)]
 
 
 class MovingPart:
@@ -32,7 +31,7 @@ class MovingPart:
 
     def __init__(self, scene: Scene, target: Target, window: Window) -> None:
         survey, support = scene.frames.survey, target.support[window]
-        self.hot, self.outside = scene.hot[window], (target.clear & survey.live)[window]
+        self.bad, self.outside = scene.bad_pixels()[window], (target.clear & survey.live)[window]
         smooth = ndimage.gaussian_filter(support.astype(float), scene.frames.view.stride)
         self.taper = survey.live[window] * smooth
         # Maps of a neighbourhood nearly repeat the pointwise ones. Where the taper or a short
@@ -42,7 +41,7 @@ class MovingPart:
         self.trusted = np.pad(trim(whole, (MARGIN + 2) * step), 2 * step)
         laws = np.stack([survey.mean, np.log(survey.deviation)])
         self.baseline, self.interplay = None, None
-        if (background := scene.background) is not None:
+        if (background := scene.plain) is not None:
             # The background has taken the vignetting out, so a baseline would only be halo.
             laws -= [background.survey.mean, np.log(background.survey.deviation)]
             self.interplay = find_interplay(scene.frames, background, window, support)
@@ -50,10 +49,10 @@ class MovingPart:
             small = 2 * support.size < target.support.size
             self.baseline = Baseline(target.clear[window], 2 if small else target.degree)
         self.motion = self._slope(laws[:, *window])
-        self.motion[:, 0] /= repair(survey.deviation[window], self.hot)
+        self.motion[:, 0] /= repair(survey.deviation[window], self.bad)
 
     def _slope(self, maps: np.ndarray) -> np.ndarray:
-        maps = repair(maps, self.hot)
+        maps = repair(maps, self.bad)
         if self.baseline is not None:
             maps = maps - self.baseline(maps)
         slopes = gradient(maps)
@@ -68,8 +67,8 @@ class MovingPart:
         slope = trim(self._slope(padded), margin) + rate
         taper, outside = trim(self.taper, margin), trim(self.outside, margin)
         sets = [slope]
-        for sixths in DECOY_SHIFTS if self.outside.any() else []:
-            shift = np.multiply(sixths, taper.shape) // 6
-            covered = np.average(np.roll(outside, shift, (0, 1)), weights=taper**2 + 1e-12)
-            sets.append(np.roll(slope * outside, shift, (2, 3)) / np.sqrt(max(covered, 0.1)))
+        pairs = zip(decoys(outside), decoys(slope * outside), strict=True)
+        for moved, decoy in pairs if self.outside.any() else []:
+            covered = np.average(moved, weights=taper**2 + 1e-12)
+            sets.append(decoy / np.sqrt(max(covered, 0.1)))
         return np.stack(sets) * taper

@@ -29,11 +29,12 @@ from scatterscope.core.parallel import parallel_map
 from scatterscope.core.progress import track
 from scatterscope.scene.design import Design
 from scatterscope.scene.modes import principal_axes, smooth_modes
-from scatterscope.scene.samples import Samples, thinned
+from scatterscope.scene.samples import Samples
 from scatterscope.scene.transforms import Quantiles, Transform, choose_transform, varied
 from scatterscope.scene.view import Window
-from scatterscope.stats.blocks import block_count
+from scatterscope.stats.blocks import block_count, thinned
 from scatterscope.stats.correlation import correlation_times
+from scatterscope.stats.jackknife import pseudo_values
 
 #: Residuals that are correlated over more samples than this wander, rather than scatter.
 SLOW = 10
@@ -193,7 +194,7 @@ class Regression:
 
         # The jackknife's pseudo-values are each block's own estimate, even if it sees few values.
         without = _coefficients(wide.sum(axis=0) - wide)
-        pseudo = self.blocks * _coefficients(wide.sum(axis=0)) - (self.blocks - 1) * without
+        pseudo = pseudo_values(_coefficients(wide.sum(axis=0)), without)
         wanted = (pseudo[:, self.wanted] + rates).swapaxes(1, 2)[:, None]
         scatters = close[:, terms:, terms:]
         for scatter, products, fitted in zip(scatters, close, without, strict=True):

@@ -7,13 +7,12 @@ from scipy import ndimage
 
 from scatterscope.bound.features.fixed import Estimate
 from scatterscope.bound.information import cross_fit
-from scatterscope.bound.slopes.regression import Regression
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.scene.derivative import gradient
 from scatterscope.scene.design import LEAST_KEPT
-from scatterscope.scene.matching import best_shift
 from scatterscope.scene.samples import Samples
+from scatterscope.scene.shift import whole_pixel_shifts
 
 
 def bend_of(estimate: Estimate) -> np.ndarray:
@@ -29,22 +28,23 @@ def bend_of(estimate: Estimate) -> np.ndarray:
 def _shift_between(first: np.ndarray, second: np.ndarray) -> np.ndarray | None:
     """The (x, y) by which the image `second` is `first` shifted, or None if it is not."""
     before, after = gradient(first), gradient(second)
-    shift, likeness = best_shift(before, after)
+    (shift,), (likeness,) = whole_pixel_shifts(before, after[None])
     if np.abs(shift).max() >= 3:
-        return shift[::-1] if likeness > 0.7 else None
+        return shift if likeness > 0.7 else None
     slopes, change = (before + after).reshape(2, -1).T / 2, (first - second).ravel()
     shift = np.linalg.lstsq(slopes, change)[0]
     return shift if ((slopes @ shift) ** 2).sum() > 0.5 * (change**2).sum() else None
 
 
-def sharpness_of_shift(experiment: Regression) -> np.ndarray | None:
+def sharpness_of_shift(
+    mean: np.ndarray, slopes: np.ndarray, points: np.ndarray
+) -> np.ndarray | None:
     """Two values of θ show no curvature. But if one image is the other shifted, its detail does."""
-    if not experiment.samples.image:
-        return None
-    design, sharpness = experiment.design, []
-    means = ndimage.gaussian_filter(experiment.trend.mean, 0.7, axes=(1, 2))
-    for slope, offsets in zip(means[design.linear], design.offsets.T, strict=True):
-        first, second = (means[0] + end * slope for end in (offsets.min(), offsets.max()))
+    sharpness, mean = [], ndimage.gaussian_filter(mean, 0.7)
+    for slope, offsets in zip(
+        ndimage.gaussian_filter(slopes, 0.7, axes=(1, 2)), points.T, strict=True
+    ):
+        first, second = (mean + end * slope for end in (offsets.min(), offsets.max()))
         if (shift := _shift_between(first, second)) is None:
             return None
         along = np.tensordot(shift, gradient(first), 1)

@@ -11,9 +11,10 @@ from scipy import ndimage
 from scatterscope.core.errors import InputError
 from scatterscope.core.progress import track
 from scatterscope.scene.design import Design
-from scatterscope.scene.samples import Samples, thinned
+from scatterscope.scene.samples import Samples
 from scatterscope.scene.transforms import Transform, floored
 from scatterscope.scene.view import Window
+from scatterscope.stats.blocks import thinned
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from scatterscope.locate.equivariant.matched import (
 )
 from scatterscope.locate.equivariant.shapes import denoised
 from scatterscope.locate.examples import Examples, spread_out
-from scatterscope.scene.targets import Baseline
+from scatterscope.scene.baseline import Baseline
 
 _BLOCKS = 20
 

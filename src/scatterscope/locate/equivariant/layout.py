@@ -6,9 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from scipy import ndimage
-from scipy.interpolate import make_interp_spline
 
-from scatterscope.bound.scene import Scene, look
 from scatterscope.core.errors import InputError
 from scatterscope.frames.binning import bin_frames
 from scatterscope.frames.loading import load_frames
@@ -16,8 +14,9 @@ from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.locate.equivariant.features import MARGIN
 from scatterscope.locate.examples import stretches
 from scatterscope.locate.maps import rolled
-from scatterscope.scene.hot_pixels import repair
-from scatterscope.scene.targets import Baseline, Target
+from scatterscope.scene.at_rest import Scene, find_scenes
+from scatterscope.scene.baseline import Baseline
+from scatterscope.scene.targets import Target
 from scatterscope.stats.blocks import BLOCKS
 
 #: A target that spans more pixels than this is binned further.
@@ -47,7 +46,7 @@ class Layout:
     """Training takes `crop` of the frames, after binning them by a further `pool`.
 
     `ground` marks the crop's pixels without target or, if those are few, its rim. `degree` is that
-    of the smooth background there. `static` holds that and any hot pixels, for prepared frames.
+    of the smooth background there. `static` holds that, for prepared frames.
     `positions` are unbinned pixels from the crop's target, which itself lies at `origin`.
     """
 
@@ -79,7 +78,7 @@ def _in_prepared_pixels(scene: Scene, image: np.ndarray, shape: tuple[int, ...])
     """A map of the scene's view, placed where the view lies on average."""
     view = scene.frames.view
     whole = np.zeros([side * view.stride for side in shape], image.dtype)
-    top, left = view.offsets.mean(axis=0).round().astype(int)
+    top, left = view.path.mean(axis=0).round().astype(int)
     whole[top : top + image.shape[0], left : left + image.shape[1]] = image
     return whole[:: view.stride, :: view.stride]
 
@@ -89,7 +88,7 @@ def _peak(scene: Scene, name: str, labelled: bool) -> Target:
 
     A halo that fills the field spoils a bound, so the survey refuses it, but hardly a localiser.
     """
-    mean, stride = repair(scene.frames.survey.brightness, scene.hot), scene.frames.view.stride
+    mean, stride = scene.frames.survey.brightness, scene.frames.view.stride
     fine, broad = (ndimage.gaussian_filter(mean, s) for s in (stride, min(mean.shape) / 8))
     detail = np.abs(fine - broad)
     parts, _ = ndimage.label(detail > 0.4 * detail.max())
@@ -102,7 +101,7 @@ def _peak(scene: Scene, name: str, labelled: bool) -> Target:
     if not alone or detail.max() < _CONTRAST * np.median(detail[~support]):
         doubt = " Or the labels may not belong to these frames." * labelled
         raise InputError(f"{name}: {_REFUSALS[scene.findings[0].code]}{doubt}")
-    return Target(support, ~support, 2)
+    return Target(support, ~support, support | ~support, ndimage.center_of_mass(core), 2)
 
 
 def _span(covered: np.ndarray, most: float) -> slice:
@@ -121,15 +120,17 @@ def find_layout(frames: PreparedFrames, positions: np.ndarray | None, whole_scen
         origin = np.median(positions, axis=0)
         positions = positions - origin
     moves = positions is not None and np.abs(positions).max() > frames.bin
-    scene = look(
+    scene, *others = find_scenes(
         frames if positions is None or not moves else _aligned_sample(frames, positions),
         whole_scene,
     )
+    if others:
+        raise InputError(f"{frames.name}: {_REFUSALS['several_targets']}")
     view, target = scene.frames.view, scene.target or _peak(scene, frames.name, bool(moves))
     if positions is None:
-        path = (view.offsets - view.offsets.mean(axis=0).round())[:, ::-1] * view.pitch
-        positions = make_interp_spline((np.arange(BLOCKS) + 0.5) * len(frames) / BLOCKS, path, k=1)(
-            np.arange(len(frames))
+        path = (view.path - view.path.mean(axis=0).round())[:, ::-1] * view.pitch
+        positions = ndimage.uniform_filter1d(
+            path, max(1, len(frames) // BLOCKS), axis=0, mode="nearest"
         )
     support = _in_prepared_pixels(scene, target.support, shape)
     taken = _in_prepared_pixels(scene, ~target.clear, shape)
@@ -144,12 +145,9 @@ def find_layout(frames: PreparedFrames, positions: np.ndarray | None, whole_scen
     ground = ~taken[rows, columns]
     if ground.mean() < 0.1:
         ground = np.pad(np.zeros(np.array(ground.shape) - 8, bool), 4, constant_values=True)
-    brightness = scene.frames.survey.brightness
-    excess = (brightness - repair(brightness, scene.hot)) * (not moves)
-    degree = 0 if scene.background else min(target.degree, 2)
-    static = _in_prepared_pixels(scene, excess.astype(np.float32), shape)
+    degree, static = 0 if scene.plain else min(target.degree, 2), np.zeros(shape, np.float32)
     if degree and not moves:
-        light = _in_prepared_pixels(scene, brightness - excess, shape)
+        light = _in_prepared_pixels(scene, scene.frames.survey.brightness, shape)
         smooth = Baseline(_in_prepared_pixels(scene, target.clear, shape), degree)(light)
         static += smooth - smooth.mean()
     return Layout(

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy import ndimage
 
+from scatterscope.scene.baseline import Baseline
 from scatterscope.scene.derivative import gradient
-from scatterscope.scene.targets import Baseline, Target
+from scatterscope.scene.targets import Target
 
 #: Above this `sharp`, the stencil errs by more than a few percent. A spot with σ = 0.9 px has it.
 SHARPEST = 0.012
@@ -15,8 +15,6 @@ SHARPEST = 0.012
 MOST_STATIC = 0.3
 #: Above this `fine_static`, a template would match the static pattern as well as the target.
 FAINT_STATIC = 0.01
-#: Up to this `slope_doubt`, targets that really moved gave slopes within 3% of the computed ones.
-MOST_DOUBT = 0.022
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +42,20 @@ class SlopeShares:
         return self.sharp <= 0.003 and self.fine_static <= FAINT_STATIC and self.pattern <= 0.05
 
 
+def spot_width(light: np.ndarray, target: Target) -> float:
+    """The least σ, along x or y, that the target's peak in `light` can have, given its noise."""
+    image = light - np.median(light[target.clear] if target.clear.any() else light)
+    row, column = np.unravel_index(
+        (np.abs(image) * target.support)[1:-1, 1:-1].argmax(), np.subtract(image.shape, 2)
+    )
+    noise = 2 * image[target.clear].std() if target.clear.any() else 0.0
+    patch = image[row : row + 3, column : column + 3]
+    patch = patch / patch[1, 1] + noise / abs(patch[1, 1]) * 2
+    beside = min(patch[1, 0] * patch[1, 2], patch[0, 1] * patch[2, 1])
+    # Beside a Gaussian's peak, wherever that lies in its pixel, the product is exp(−1/σ²).
+    return float((-np.log(np.clip(beside, 1e-9, 0.999))) ** -0.5)
+
+
 def _halves(maps: np.ndarray) -> np.ndarray:
     return np.stack([maps[::2].mean(axis=0), maps[1::2].mean(axis=0)])
 
@@ -53,7 +65,7 @@ def _energy(slopes: np.ndarray) -> np.ndarray:
     return (slopes[:, 0] * slopes[:, 1]).sum(axis=(0, 1))
 
 
-def assess(
+def slope_shares(
     maps: np.ndarray,
     background: np.ndarray | None,
     deviation: np.ndarray,
@@ -101,25 +113,3 @@ def assess(
         pattern=float(pattern),
         at_rim=float(energy[support & ~inner].sum() / total),
     )
-
-
-def slope_doubt(
-    score: torch.Tensor, u: torch.Tensor, disagreement: np.ndarray, information: np.ndarray
-) -> float:
-    """The share of its slope that a (sample, [x, y]) `score` of `u` may owe to stencil errors.
-
-    Smooth speckle has hardly any noise at the pixel scale, so a score can weight that scale heavily
-    and turn a small error into much false information. A score that amplifies nothing cannot.
-    """
-    shares = [0.0]
-    for axis in np.flatnonzero(information > 0):
-        (response,) = torch.autograd.grad(score[:, axis].sum(), u, retain_graph=True)
-        # Products of two halves of the samples leave out the noise of the mean response.
-        first, second = (
-            torch.stack([r.mean(0), (r * v).mean(0)])
-            for r, v in zip(response.chunk(2), u.chunk(2), strict=True)
-        )
-        weights = (first * second).detach().cpu().numpy()
-        if weights[0].sum() > 2 * information[axis]:
-            shares.append(np.sqrt(max(0, (weights * disagreement[axis]).sum())) / information[axis])
-    return float(max(shares))

@@ -1,0 +1,195 @@
+"""The information in one target's mean image, and its own motion."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from scatterscope.bound.filters import Filters, matched_filters
+from scatterscope.bound.information import Information
+from scatterscope.bound.matched import (
+    Outputs,
+    apply_filters,
+    excess_variance,
+    growth,
+    matched_information,
+)
+from scatterscope.scene.at_rest import Scene
+from scatterscope.scene.background import decoys
+from scatterscope.scene.noise import Noise, fit_noise, without_misfits
+from scatterscope.scene.tracks import Track, fit_track, target_window
+from scatterscope.stats.blocks import block_count, thinned
+from scatterscope.stats.jackknife import others
+
+#: Pixel values that are fitted, for a still and for a moving target, and that tell which it is.
+STILL_VALUES, MOVING_VALUES, PILOT_VALUES = 6e6, 3e6, 5e5
+#: But never fewer frames than these.
+FEWEST_FITTED = 300
+
+
+@dataclass(frozen=True, eq=False)
+class TargetFit:
+    """Lengths are pixels of the scene's view.
+
+    `path` is the (frame, [x, y]) estimate in the track's frames. `motion` is its rms without noise,
+    or None if the two cannot be told apart. Then only the `drift` that is slower than the noise has
+    been left out. `jitter` is the part of `motion` that is as fast as the noise.
+    """
+
+    track: Track
+    noise: Noise
+    information: Information
+    path: np.ndarray
+    motion: np.ndarray | None
+    drift: np.ndarray
+    jitter: np.ndarray
+    hidden: float
+    correlated: bool
+    misfits: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    track: Track
+    filters: Filters
+    slopes: np.ndarray
+    doubted: np.ndarray | None
+    outputs: Outputs
+    path: np.ndarray
+
+
+def _trial(track: Track, separate: bool) -> _Trial:
+    scene, target, step = track.scene, track.scene.target, track.view.stride
+    assert target is not None
+    noise, count = fit_noise(track.fitted, separate), len(track.index)
+    blocks = min(block_count(count, noise.correlation_time), track.most_blocks())
+    block = np.arange(count) * blocks // count
+    slopes, doubted = track.slopes(block)
+    allowed, centre = np.ones(slopes.shape[2:]), None
+    if not (scene.background and scene.background.lit) and target.steepness is not None:
+        support = ndimage.binary_dilation(target.support[track.window][::step, ::step])
+        allowed = ndimage.gaussian_filter(support.astype(float), 0.7, mode="nearest")
+        centre = tuple(
+            (c - span.start) / step for c, span in zip(target.centre, track.window, strict=True)
+        )
+    filters = matched_filters(slopes, track.mean, noise, allowed, centre)
+    outputs = apply_filters(filters, np.arange(count), block, track.shifts)
+    # The filters' own noise shrinks what they read.
+    white = filters.white
+    gain = (
+        (others(white) * white).sum(axis=(0, 2, 3))
+        / ((white.mean(axis=0) ** 2).sum(axis=(1, 2)) + 1e-30)
+        / blocks
+    )
+    gain = gain.clip(0.3, 1)
+    outputs = dataclasses.replace(
+        outputs,
+        values=outputs.values / gain,
+        predicted=outputs.predicted / gain**2,
+        measured=None if outputs.measured is None else outputs.measured / gain**2,
+    )
+    return _Trial(track, filters, slopes, doubted, outputs, track.shifts + outputs.values)
+
+
+def _fast_squares(path: np.ndarray, correlation_time: float) -> np.ndarray:
+    """In each frame, a measurement of the variance of what changes as fast as the noise does."""
+    lag = min(int(np.ceil(3 * (correlation_time - 1))) + 1, len(path) // 4)
+    return np.resize((path[lag:] - path[:-lag]) ** 2 / 2, path.shape)
+
+
+def _without_static(trial: _Trial, found: Information) -> Information:
+    """Take off what the pattern around the target would add if it lay under it, as it will."""
+    track, filters, fit = trial.track, trial.filters, found.fit
+    target, step = track.scene.target, track.view.stride
+    assert target is not None
+    white = filters.white.mean(axis=0)
+    plain = np.einsum("prc,prc->p", white, white) + 1e-300
+    if trial.doubted is not None:
+        other = filters.of(trial.doubted.mean(axis=0))
+        doubt = 2 * np.abs(np.einsum("prc,prc->p", other, other) / plain - 1)
+        return dataclasses.replace(
+            found, allowance=found.allowance + doubt, excess=found.excess + doubt
+        )
+    clear = target.clear[track.window][::step, ::step] & track.fitted.live
+    if (track.scene.background and track.scene.background.lit) or clear.mean() < 0.1:
+        return found
+    halves = np.stack([trial.slopes[::2].mean(axis=0), trial.slopes[1::2].mean(axis=0)]) * clear
+    weight = filters.weights**2
+    covered = [max(0.1, np.average(d, weights=weight + 1e-30)) for d in decoys(clear.astype(float))]
+    moved = np.stack(decoys(halves)) / np.sqrt(covered)[:, None, None, None, None]
+    # If it multiplies the target's light, it is stronger under the target by this much.
+    law = filters.noise.law
+    origin = law.base - law.knee(1e3 * np.ptp(track.mean) + 1e-30)
+    brighter = (track.mean - origin) / (np.median(track.mean[clear]) - origin)
+    added, multiplied = filters.of(moved), filters.of(moved * brighter.clip(min=0))
+
+    def energy(maps: np.ndarray) -> np.ndarray:
+        return np.einsum("dprc,dprc->dp", maps[:, 0], maps[:, 1]) / plain
+
+    share = energy(added).mean(axis=0)
+    noise = energy(np.repeat(np.diff(added, axis=1) / 2, 2, axis=1)).mean(axis=0)
+    if share.sum() < 0.7 * noise.sum():
+        return found
+    share = share.clip(0, 0.95)
+    overlaps = 2 * np.einsum("dprc,prc->dp", (added + multiplied).mean(axis=1) / 2, white) / plain
+    size, kept = np.diag(fit.fisher), np.sqrt(np.outer(1 - share, 1 - share))
+    errors = (overlaps + energy(added) - share) * size
+    fit = dataclasses.replace(
+        fit,
+        fisher=fit.fisher * kept,
+        attained=fit.attained * kept**2,
+        static=np.diag(share * size),
+        static_errors=errors[:, :, None] * np.eye(2),
+    )
+    more = (energy(multiplied).mean(axis=0) - share).clip(0, 0.5)
+    return dataclasses.replace(found, fit=fit, excess=found.excess + more)
+
+
+def fit_target(scene: Scene) -> TargetFit:
+    """Fit the mean, the path and the noise of the scene's target."""
+    view, target = scene.frames.view, scene.target
+    assert target is not None
+    pixels = np.prod([span.stop - span.start for span in target_window(scene, target)])
+
+    def some(values: float) -> np.ndarray:
+        return thinned(np.arange(len(view)), max(FEWEST_FITTED, int(values / pixels)), runs=20)
+
+    def fitted(index: np.ndarray, follow: bool) -> tuple[Track, np.ndarray]:
+        track, kept = without_misfits(
+            lambda kept: fit_track(scene, index[kept], follow), len(index)
+        )
+        return track, index[~kept]
+
+    track, misfits = fitted(pilot := some(PILOT_VALUES), True)
+    trial = _trial(track, True)
+    separate = trial.outputs.measured is not None
+    moves = separate and len(track.fitted.mean) > 1
+    index = some(MOVING_VALUES if moves else STILL_VALUES)
+    if separate and len(index) > len(pilot):
+        track, misfits = fitted(index, True)
+        trial = _trial(track, True)
+    if trial.outputs.measured is None:
+        track, misfits = fitted(index, False)
+        trial = _trial(track, False)
+
+    noise, outputs, count = trial.filters.noise, trial.outputs, len(track.index)
+    frames = count / noise.correlation_time
+    fast = _fast_squares(trial.path, noise.correlation_time)
+    drift, motion = np.sqrt(excess_variance(trial.path, fast, frames / 2)), None
+    if (squares := outputs.measured) is not None:
+        motion = np.sqrt(excess_variance(trial.path, squares, frames))
+    else:
+        squares = np.where(drift > 0, fast, (trial.path - trial.path.mean(axis=0)) ** 2)
+    found = matched_information(trial.filters, track.mean, outputs, squares, 1 / count)
+    # Detail near the pixel's own size is aliased, and its slope is then a guess.
+    aliased = trial.filters.finest / 2
+    found = dataclasses.replace(
+        found, allowance=found.allowance + aliased, excess=found.excess + aliased
+    )
+    found = growth(trial.filters, _without_static(trial, found))
+    jitter = np.zeros(2) if motion is None else np.sqrt((fast - squares).mean(axis=0).clip(min=0))
+    hidden = noise.hidden_share(track.mean, (trial.filters.white.mean(axis=0) ** 2).sum(axis=0))
+    return TargetFit(
+        track, noise, found, trial.path, motion, drift, jitter, hidden, outputs.correlated, misfits
+    )

@@ -1,0 +1,177 @@
+"""The information in the mean of a scan, at one point or along its range."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from scatterscope.bound.effects import Effects, find_effects
+from scatterscope.bound.filters import Filters, matched_filters
+from scatterscope.bound.information import Information
+from scatterscope.bound.matched import (
+    Outputs,
+    apply_filters,
+    excess_variance,
+    growth,
+    matched_information,
+)
+from scatterscope.bound.slopes.steps import sharpness_of_shift
+from scatterscope.scene.design import Design
+from scatterscope.scene.noise import Noise, fit_noise
+from scatterscope.scene.scan import Scan
+from scatterscope.scene.spline import level_means
+
+#: The noise at a point is measured on this many of the nearest samples, or on this share of all.
+NEAREST, NEAREST_SHARE = 100, 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class AtPoint:
+    """Lengths are scaled offsets. `scatter` is the rms of the frames about their labels."""
+
+    information: Information
+    filters: Filters
+    scatter: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class ScanModel:
+    """A scan with its noise. `static` is the mean of its background, if it has one."""
+
+    scan: Scan
+    noise: Noise
+    static: np.ndarray | None
+    block: np.ndarray
+
+    @classmethod
+    def fit(cls, scan: Scan, static: np.ndarray | None, blocks: int | None = None) -> "ScanModel":
+        """A stage that misses its labels is set apart from the noise, where the frames allow that."""
+        for separate in (True, False) if scan.fitted.is_image else (False,):
+            noise = fit_noise(scan.fitted, separate)
+            model = cls(scan, noise, static, scan.blocks(noise.correlation_time, blocks))
+            # Flicker is noise, though it looks just like a parameter that sets the brightness.
+            if (
+                separate
+                and model.central[1].measured is not None
+                and model.effects.bare.min() > 0.1
+            ):
+                break
+        return model
+
+    @cached_property
+    def origin(self) -> np.ndarray:
+        return np.zeros(self.scan.recording.offsets.shape[1])
+
+    @cached_property
+    def effects(self) -> Effects:
+        return self._effects(self.origin, self.scan.pseudo_values(self.origin, 1, self.block))
+
+    def _effects(self, point: np.ndarray, slopes: np.ndarray) -> Effects:
+        mean = self.scan.mean(point)
+        weights = matched_filters(slopes, mean, self.noise).weights
+        return find_effects(slopes, mean, self.static, weights, self.scan.fitted.is_image)
+
+    @cached_property
+    def central(self) -> tuple[Filters, Outputs]:
+        return self._filtered(self.origin, self.effects.is_shift, None)
+
+    def _filtered(
+        self, point: np.ndarray, dimmed: np.ndarray, reaches: tuple[int, int] | None
+    ) -> tuple[Filters, Outputs]:
+        """The parameters marked `dimmed` lose their change of brightness."""
+        slopes, offsets = self.scan.pseudo_values(point, 1, self.block), self.scan.recording.offsets
+        if dimmed.any():
+            effects = self._effects(point, slopes) if point.any() else self.effects
+            slopes = slopes - effects.brightness * dimmed[:, None, None]
+        filters = matched_filters(slopes, self.scan.mean(point), self.noise)
+        distance = np.linalg.norm(offsets - point, axis=1)
+        count = max(NEAREST, NEAREST_SHARE * len(distance) / (3 if point.any() else 1))
+        # Whole sets count, since the nearest may be on one side only.
+        near = np.flatnonzero(
+            distance <= np.quantile(distance, min(1, count / len(distance))) * 1.001
+        )
+        return filters, apply_filters(filters, near, self.block[near], reaches=reaches)
+
+    def _shared_error(self, point: np.ndarray) -> np.ndarray:
+        """The relative error of J from what frames of one label share, such as the stage's error."""
+        response, unknowns = self.scan.response, self.noise.unknowns
+        parameters = len(point)
+        if unknowns is None or isinstance(response.form, Design):
+            return np.zeros(parameters)
+        errors = unknowns.errors[:, 0, 0]
+        columns = np.column_stack([unknowns.values[:, 0], errors, response.leverage])
+        _, counts, averages = level_means(response.offsets, columns)
+        means, errors, leverage = averages.T
+        kept = (1 - counts * leverage).clip(0.05)
+        precise = errors <= np.quantile(errors, 0.75)
+        shared = (means**2 / kept - errors / counts)[precise].mean()
+        weights = response.stencil(point).slopes[0]
+        return np.array([2 * np.sqrt(max(0, shared) * (weights**2 * (1 - 1 / counts)).sum())])
+
+    def at(self, point: np.ndarray, *, bare: bool = False) -> AtPoint:
+        """With `bare`, no parameter's change of brightness counts."""
+        filters, outputs = self.central
+        if point.any() or bare:
+            dimmed = self.effects.is_shift | bare
+            filters, outputs = self._filtered(point, dimmed, (outputs.grain, outputs.reach))
+        squares, scatter = outputs.measured, np.zeros(len(point))
+        frames = len(outputs.index) / self.noise.correlation_time
+        if squares is None:
+            squares = self._about_levels(outputs) ** 2
+        elif not point.any():
+            scatter = np.sqrt(excess_variance(outputs.values, squares, frames))
+        mean = self.scan.mean(point)
+        found = matched_information(filters, mean, outputs, squares, self.scan.leverage)
+        shared = 2 * self._shared_error(point)
+        found = found.widened(shared, shared)
+        return AtPoint(found if point.any() else growth(filters, found), filters, scatter)
+
+    def _about_levels(self, outputs: Outputs) -> np.ndarray:
+        """The outputs, less the error that frames of one label share: that is the label's."""
+        offsets = self.scan.recording.offsets[outputs.index]
+        _, counts, means = level_means(offsets, outputs.values)
+        if (
+            self.noise.correlation_time > 1
+            or counts.min() < 2
+            or isinstance(self.scan.response.form, Design)
+        ):
+            return outputs.values
+        member = np.unique(offsets, axis=0, return_inverse=True)[1].ravel()
+        kept = 1 - self.scan.response.leverage[outputs.index]
+        return (outputs.values - means[member]) * np.sqrt(kept * (counts / (counts - 1))[member])[
+            :, None
+        ]
+
+    @cached_property
+    def sharpness(self) -> np.ndarray | None:
+        """The response's mean squared wavenumbers, or None if two values cannot show them.
+
+        They are zero for a spline with coefficients to spare, which loses nothing to its steps.
+        """
+        response, scan = self.scan.response, self.scan
+        residuals = scan.fitted.residuals.reshape(len(self.block), -1)
+        if isinstance(response.form, Design):
+            if response.form.squares:
+                return response.form.stencil.sharpness(response.bend(self.origin[None], residuals))
+            slopes = response.at(self.origin[None], 1)[0].reshape(-1, *scan.fitted.live.shape)
+            slopes = (
+                slopes - self.effects.brightness.mean(axis=0) * self.effects.is_shift[:, None, None]
+            )
+            mean = scan.mean(self.origin) - (0 if self.static is None else self.static)
+            return (
+                sharpness_of_shift(mean, slopes, response.offsets) if scan.fitted.is_image else None
+            )
+        levels = np.unique(response.offsets)
+        if response.form.size < 0.8 * len(levels):
+            return np.zeros(1)
+        middle = levels[len(levels) // 2 : len(levels) // 2 + 1]
+        points = levels[2 : -2 : max(1, len(levels) // 12), None]
+        return response.stencil(middle).sharpness(response.bend(points, residuals))
+
+    @cached_property
+    def kept(self) -> np.ndarray:
+        """The share of each parameter's J that the steps keep."""
+        if self.sharpness is None:
+            return np.ones(len(self.origin))
+        levels = np.unique(self.scan.response.offsets)
+        return self.scan.response.stencil(levels[len(levels) // 2 :][:1]).kept(self.sharpness)

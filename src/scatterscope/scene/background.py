@@ -1,0 +1,140 @@
+"""What frames without the target tell about those with it, whatever their number and their light.
+
+    frames = ratio · background + constant + gain · target
+
+The gain is a static pattern that multiplies the target's light as well as the background's.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from scatterscope.frames.binning import bin_frames
+from scatterscope.frames.prepared import PreparedFrames
+from scatterscope.scene.derivative import gradient
+from scatterscope.scene.view import View
+
+#: Where decoys come from, in sixths of a map's (rows, columns).
+_DECOY_SHIFTS = [(0, 3), (3, 0), (3, 3), (2, 2), (2, 4), (4, 2), (4, 4)]
+#: Frames of background that show their own noise.
+FEWEST_FRAMES = 5
+
+
+def decoys(maps: np.ndarray) -> list[np.ndarray]:
+    """(..., row, column) maps moved elsewhere: what a pattern like theirs would do by chance."""
+    sides = np.array(maps.shape[-2:])
+    return [np.roll(maps, sixths * sides // 6, (-2, -1)) for sixths in _DECOY_SHIFTS]
+
+
+@dataclass(frozen=True, eq=False)
+class Background:
+    """Maps are whole frames, in the pixels of a view.
+
+    `level` is the part of the `mean` that is light and no offset. `ratio` is the frames' light over
+    the background's. It is `lit` if its noise is theirs, so that it shows all that is static.
+    """
+
+    frames: PreparedFrames
+    mean: np.ndarray
+    level: np.ndarray
+    ratio: float
+    lit: bool
+
+    @property
+    def static(self) -> np.ndarray:
+        """What is static in frames that have had `mean` taken off and `level` put back."""
+        return self.level + np.float32(self.ratio - 1) * self.mean
+
+
+def _ratio(lit: np.ndarray, plain: np.ndarray) -> float:
+    """How much stronger the pattern of the `plain` frames shows in the `lit` ones, less their mean.
+
+    The halves of the plain frames keep their own noise from passing for pattern.
+    """
+    first, second = plain[::2].mean(axis=0), plain[len(plain) > 1 :: 2].mean(axis=0)
+    change = lit + plain.mean(axis=0) - second
+    weights, excess, error = np.ones(first.shape), 0.0, np.inf
+    for _ in range(5):
+        pattern = (first - np.average(first, weights=weights)) * weights
+        energy = (pattern * second).sum()
+        if not energy > 0.2 * (pattern * first).sum():
+            return 1.0
+        excess = float((pattern * change).sum() / energy)
+        left = change - excess * second
+        left -= np.median(left)
+        # The target is whatever does not fit.
+        size = np.abs(ndimage.gaussian_filter(left, 1))
+        weights = 1 / (1 + (size / (3 * np.median(size) + 1e-30)) ** 4)
+        error = (
+            np.sqrt(np.mean([(decoy * left * weights).sum() ** 2 for decoy in decoys(pattern)]))
+            / energy
+        )
+    return float(np.clip(1 + excess * max(0, 1 - (2 * error / (excess + 1e-30)) ** 2), 0.05, 20))
+
+
+def fit_background(frames: PreparedFrames, stride: int) -> Background | None:
+    if frames.background is None:
+        return None
+    mean = frames.background.unbinned_mean
+    lit, plain = View.whole(frames).pilot(), View.whole(frames.background).pilot()
+    binned = bin_frames(mean, frames.bin)
+    ratio = _ratio(lit.mean(axis=0) + binned - plain.mean(axis=0), plain)
+    mean = mean if stride > 1 else binned
+    if len(plain) < FEWEST_FRAMES:
+        return Background(frames.background, mean, mean, ratio, False)
+    spread = np.sqrt(ndimage.uniform_filter(plain.var(axis=0, ddof=1), 3).clip(min=0))
+    is_lit = np.quantile(lit.std(axis=0) - 1.5 * max(1, ratio) * spread, 0.1) <= 0
+    # An offset pattern moves each pixel's lowest values with it, and a pattern of light does not.
+    # Putting the latter back keeps one origin for the root in all pixels.
+    middle, low = plain.mean(axis=0).ravel(), np.quantile(plain, 0.02, axis=0).ravel()
+    offset_share = np.cov(middle, low)[0, 1] / max(middle.var(ddof=1), 1e-300) if is_lit else 1
+    level = np.float32(1 - np.clip(offset_share, 0, 1)) * mean
+    return Background(frames.background, mean, level, ratio, bool(is_lit))
+
+
+def is_swapped(frames: np.ndarray, background: np.ndarray, support: np.ndarray) -> bool:
+    """Whether the structure in which two mean maps differ lies in the background's."""
+    slopes = gradient(ndimage.gaussian_filter(np.stack([frames, background]), 1, axes=(1, 2)), 2)
+    change = (slopes[:, 0] - slopes[:, 1]) * support
+    energy = (change**2).sum() + 1e-300
+    # With the target in the frames, this share is 1 but for the pattern that lies under it.
+    share = (change * slopes[:, 0]).sum() / energy
+    chance = np.sqrt(np.mean([(change * decoy).sum() ** 2 for decoy in decoys(slopes[:, 0])]))
+    return bool(share < min(0.4, 1 - 3 * chance / energy))
+
+
+def pattern_gain(
+    target: np.ndarray, pattern: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The map of gain that leaves `target` smoothest, and another within its standard error.
+
+    `target` and `pattern` are (half, row, column) means, whose halves have independent noise. The
+    target is zero where it has no light.
+    """
+    whole = pattern.mean(axis=0)
+    contrast = (pattern - whole.mean()) / max(abs(whole.mean()), whole.std(), 1e-30)
+    smooth = ndimage.gaussian_filter(target.mean(axis=0), 0.7)
+
+    def roughness(maps: np.ndarray) -> np.ndarray:
+        bends = np.diff(maps, 2, -1)[..., 1:-1, :], np.diff(maps, 2, -2)[..., 1:-1]
+        return np.stack(bends) * weights[1:-1, 1:-1]
+
+    def fit(trial: np.ndarray, image: np.ndarray) -> float:
+        marks = roughness(trial * smooth)
+        energy = (marks[:, 0] * marks[:, 1]).sum()
+        if not energy > 0.3 * (marks**2).sum() / 2:
+            return 0.0
+        return float((marks * roughness(image)[:, ::-1]).sum() / 2 / energy)
+
+    strength, gain = 0.0, np.ones(whole.shape)
+    for _ in range(4):
+        smooth = ndimage.gaussian_filter(target.mean(axis=0) / gain, 0.7)
+        strength += fit(contrast / gain, target / gain)
+        gain = (1 + strength * contrast.mean(axis=0)).clip(0.1)
+    error = np.sqrt(np.mean([fit(decoy, target / gain) ** 2 for decoy in decoys(contrast)]))
+    # A pattern either multiplies the target's light, with a strength of 1 or more, or it does not.
+    strength *= max(0.0, 1 - (error / (strength + 1e-30)) ** 2) * (strength > 2 * error)
+    doubt = min(error, 0.5) if strength or error > 0.3 else 0.0
+    gain = (1 + min(strength, 10) * contrast.mean(axis=0)).clip(0.1)
+    return gain, (gain + doubt * contrast.mean(axis=0)).clip(0.1)

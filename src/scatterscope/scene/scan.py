@@ -1,0 +1,170 @@
+"""A recording with known parameters: its response and residuals, and the targets that it shows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from scatterscope.scene.design import Design
+from scatterscope.scene.noise import Noise, without_misfits
+from scatterscope.scene.response import Response, choose_form, plain_residuals
+from scatterscope.scene.shift import shift_slopes
+from scatterscope.scene.spline import Spline
+from scatterscope.scene.survey import GROUPS
+from scatterscope.scene.targets import NoTarget, Target, find_targets
+from scatterscope.scene.unknowns import SMALLEST_IMAGE, Fitted
+from scatterscope.scene.view import Window
+from scatterscope.stats.blocks import block_count
+
+#: A label is stray if it lies further from the rest than they span, many times over.
+FENCE = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """(sample, row, column) `frames` at (sample, parameter) `offsets` from the point of interest.
+
+    `times` count through all sets, and `places` within each. Only the `live` pixels are used.
+    """
+
+    frames: np.ndarray
+    offsets: np.ndarray
+    times: np.ndarray
+    places: np.ndarray
+    live: np.ndarray
+
+    def only(self, index: np.ndarray) -> "Recording":
+        if len(index) == len(self.frames):
+            return self
+        samples = (self.frames, self.offsets, self.times, self.places)
+        frames, offsets, times, places = (values[index] for values in samples)
+        return Recording(frames, offsets, times, places, self.live)
+
+    def crop(self, window: Window, live: np.ndarray | bool = True) -> "Recording":
+        frames = np.ascontiguousarray(self.frames[:, *window])
+        return Recording(frames, self.offsets, self.times, self.places, (self.live & live)[window])
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """The fit of a `recording`. `leverage` is the share of the noise that the means have taken up."""
+
+    recording: Recording
+    response: Response
+    fitted: Fitted
+    leverage: float
+
+    def blocks(self, correlation_time: float, count: int | None = None) -> np.ndarray:
+        """Runs of time are dealt to the blocks in turn, so that each sees every part of the scan."""
+        places = self.recording.places
+        size = len(np.unique(places))
+        count = count or min(block_count(size, correlation_time), size)
+        run = 1 if correlation_time == 1 else min(6 * correlation_time, size / count)
+        rank = np.unique(places, return_inverse=True)[1]
+        return (rank / max(1, run)).astype(int) % count
+
+    def mean(self, point: np.ndarray) -> np.ndarray:
+        return self.response.at(point[None])[0].reshape(self.fitted.live.shape)
+
+    def pseudo_values(self, point: np.ndarray, order: int, block: np.ndarray) -> np.ndarray:
+        """Of the mean at `point` (order 0) or its slopes (1), as maps for each block."""
+        residuals = self.fitted.residuals.reshape(len(block), -1)
+        values = self.response.pseudo_values(point, order, residuals, block)
+        return values.reshape(*values.shape[:-1], *self.fitted.live.shape)
+
+    def points(self, most: int) -> np.ndarray:
+        """(point, 1) offsets along the range of a single parameter."""
+        levels = np.unique(self.recording.offsets)
+        return (levels if len(levels) <= most else np.linspace(levels[0], levels[-1], most))[
+            :, None
+        ]
+
+
+def _scan(recording: Recording, form: Spline | Design) -> Scan:
+    offsets, (count, *shape) = recording.offsets, recording.frames.shape
+    response = Response(form, offsets, recording.frames.reshape(count, -1))
+    means, residuals, leverage = plain_residuals(response)
+    shifts = None
+    if min(shape) >= SMALLEST_IMAGE:
+        shifts = shift_slopes(response.coefficients.reshape(-1, *shape)).reshape(
+            len(response.coefficients), -1
+        )
+
+    def slopes(index: np.ndarray) -> np.ndarray:
+        maps = response.at(offsets[index], 1)
+        if shifts is not None:
+            lateral = response.basis(offsets[index]).astype(np.float32) @ shifts
+            maps = np.concatenate([maps, lateral.reshape(len(index), 2, -1)], axis=1)
+        return maps.reshape(len(index), -1, *shape)
+
+    fitted = Fitted(
+        residuals.reshape(count, *shape),
+        means.reshape(count, *shape),
+        slopes,
+        recording.live,
+        recording.times,
+        recording.times // max(3, count // 100),
+        np.lexsort(offsets.T),
+    )
+    return Scan(recording, response, fitted, leverage)
+
+
+def far_labels(labels: np.ndarray) -> np.ndarray:
+    """The few of the (sample, parameter) labels that lie far beyond all others, as typing errors do."""
+    low, high = np.quantile(labels, [0.05, 0.95], axis=0)
+    reach = FENCE * (high - low)
+    return (((labels < low - reach) | (labels > high + reach)) & (reach > 0)).any(axis=1)
+
+
+def fit_scan(recording: Recording, screen: bool = True) -> tuple[Scan, np.ndarray]:
+    """The scan, and the samples that `screen` has left out of it for not fitting their labels."""
+    usable, parameters = np.ones(len(recording.frames), bool), recording.offsets.shape[1]
+    for remaining in (2, 1, 0):
+        part = recording.only(index := np.flatnonzero(usable))
+        pixels = part.frames.reshape(len(index), -1)
+        form, members = choose_form(
+            part.offsets, pixels if part.live.all() else pixels[:, part.live.ravel()]
+        )
+        part = part.only(members)
+        if not screen:
+            return _scan(part, form), np.zeros(0, int)
+        scan, kept = without_misfits(
+            lambda kept, part=part, form=form: _scan(part.only(np.flatnonzero(kept)), form),  # type: ignore[misc]
+            len(members),
+            parameters,
+        )
+        usable[index[members[~kept]]] = False
+        if kept.all() or not remaining:
+            break
+    return scan, np.flatnonzero(~usable)
+
+
+def scan_targets(
+    scan: Scan, noise: Noise, static: np.ndarray | float = 0.0
+) -> list[tuple[Target, Window]]:
+    """The separate targets of a scan, where they are sharpest, and a window that holds each one's
+    defocused image. `static` is the background's mean."""
+    if not scan.fitted.is_image:
+        return []
+    offsets = scan.recording.offsets
+    points = scan.points(24) if offsets.shape[1] == 1 else 0 * offsets[:1]
+    sharpness = np.array([(scan.mean(point) - static).var() for point in points])
+    point = points[sharpness.argmax()]
+    if (scan.mean(0 * point) - static).var() > 0.7 * sharpness.max():
+        point = 0 * point
+    maps = np.zeros((GROUPS, 3, *scan.fitted.live.shape))
+    maps[:, 0] = scan.pseudo_values(point, 0, scan.blocks(noise.correlation_time, GROUPS)) - static
+    try:
+        targets = find_targets(maps, np.sqrt(noise.law(scan.mean(point))))
+    except NoTarget:
+        return []
+    windows = []
+    for target in targets:
+        reach = max(24, int(np.sqrt(target.support.sum())))
+        (box,) = ndimage.find_objects(target.cell.astype(int))
+        rows, columns = (
+            slice(max(span.start, round(centre) - reach), min(span.stop, round(centre) + reach + 1))
+            for span, centre in zip(box, target.centre, strict=True)
+        )
+        windows.append((rows, columns))
+    return list(zip(targets, windows, strict=True))
