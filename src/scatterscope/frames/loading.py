@@ -188,6 +188,9 @@ def load_frames(
     steps = Preparation((height, width), region, int(k), mosaic=stack.mosaic)
     kept = parse_slice(stack.name, given.get("slice"), count)
     record: dict[str, Any] = {**reading, "slice": [kept.start, kept.stop, kept.step]}
+    if stack.mosaic is not None:
+        # A model then takes the same pixel of the frames that it is applied to.
+        record["channel"] = stack.mosaic
     findings: tuple[Finding, ...] = ()
 
     if "flat" in given:

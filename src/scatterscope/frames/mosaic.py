@@ -62,12 +62,13 @@ def filter_levels(image: np.ndarray) -> np.ndarray | None:
 
 def _place(levels: np.ndarray, colour: str | None) -> int:
     """The two greens share a diagonal. Of the others, the brighter is taken for the laser's."""
-    if colour is None:
-        return int(levels.argmax())
-    if colour.isdigit():
+    if colour is not None and colour.isdigit():
         return int(colour)
     diagonals = sorted([(0, 3), (1, 2)], key=lambda pair: abs(levels[pair[0]] - levels[pair[1]]))
-    return max(diagonals[colour != "green"], key=lambda place: levels[place])
+    places = range(4) if colour is None else diagonals[colour != "green"]
+    # Noise must not choose between the greens, or two recordings would lie a pixel apart.
+    bright = (1 - LEAST_CONTRAST) * max(levels[place] for place in places)
+    return next(place for place in places if levels[place] >= bright)
 
 
 def at_place(stack: "FrameStack", place: int) -> "FrameStack":
