@@ -65,6 +65,11 @@ def czi(path):
         file.write_metadata(scale_x=2e-6, scale_y=2e-6, scale_z=0.25e-6)
 
 
+def folded_tiff(path):
+    layout = {"photometric": "rgb", "planarconfig": "separate", "metadata": {"axes": "TCZYX"}}
+    tifffile.imwrite(path, DATA.swapaxes(1, 2), **layout)
+
+
 def labelled_hdf5(path):
     with h5py.File(path, "w") as file:
         dataset = file.create_dataset("stack", data=DATA.transpose(0, 1, 3, 4, 2))
@@ -87,6 +92,7 @@ FORMATS = {
     "run_MMStack_Pos0.ome.tif": (micro_manager, 0.25, 2, 0.02),
     "ndtiff": (ndtiff, 0.25, None, None),
     "a.czi": (czi, 0.25, 2, None),
+    "folded.tif": (folded_tiff, 1, None, None),
     "a.h5": (labelled_hdf5, 1, None, None),
     "files": (named_files, 1, None, None),
 }

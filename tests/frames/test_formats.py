@@ -91,6 +91,7 @@ WRITERS = {
     "v7-struct.mat": lambda path, frames: matlab_5(path, frames, True, do_compression=True),
     "v73.mat": matlab_73,
     "array.zarr": lambda path, frames: zarr.create_array(path, data=frames, chunks=(1, 12, 17)),
+    "shards.zarr": lambda p, f: zarr.create_array(p, data=f, chunks=(2, 6, 9), shards=(8, 12, 9)),
     "group.zarr": zarr_group,
     "pngs": folder_of(".png", lambda path, frame: Image.fromarray(frame).save(path)),
     "pgms": folder_of(".pgm", twelve_bit_pgm),

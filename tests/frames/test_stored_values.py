@@ -203,7 +203,7 @@ def test_chunks_that_were_never_written_are_refused(tmp_path, name):
         with h5py.File(tmp_path / name, "w") as file:
             file.create_dataset("frames", **layout)[:4] = FRAMES[:4]
     else:
-        layout |= {"zarr_format": int(name[0])} if name[0].isdigit() else {"shards": (4, 48, 64)}
+        layout |= {"zarr_format": int(name[0])} if name[0].isdigit() else {"shards": (8, 48, 64)}
         zarr.create_array(tmp_path / name, **layout)[:4] = FRAMES[:4]
     with pytest.raises(InputError, match=r"absent, the first at \(4, 0, 0\)"):
         load_frames(tmp_path / name).to_array()

@@ -40,7 +40,9 @@ def choose_channel(
             stack.stored(np.arange(1))
         return stack
     choice = str(channel).strip().lower()
-    if axis is not None and (axis.varies() or (not stack.colours and axis.matches(choice).any())):
+    if axis is not None and stack.colours and (axis.doubtful or not axis.varies()):
+        axis = None
+    if axis is not None and (axis.varies() or axis.matches(choice).any()):
         return _along(stack, CHANNEL, choice)
     if stack.colours:
         names = COLOURS if stack.colours >= len(COLOURS) else ()

@@ -23,10 +23,15 @@ from scatterscope.frames.axes import (
     incomplete,
 )
 from scatterscope.frames.readers import micromanager, ndtiff, tiff_metadata
-from scatterscope.frames.readers.arrays import array_stack, choose_variable
+from scatterscope.frames.readers.arrays import (
+    array_stack,
+    choose_variable,
+    has_named_axes,
+    named_stack,
+)
 from scatterscope.frames.readers.codecs import lossy_codec
 from scatterscope.frames.readers.folder import join_stacks
-from scatterscope.frames.readers.tiff_pages import Pages, page_chain, series_pages, strictly
+from scatterscope.frames.readers.tiff_pages import Folded, Pages, page_chain, series_pages, strictly
 from scatterscope.frames.stack import FrameStack, Selection, lossy
 
 #: Dialects whose metadata says how the pages form a stack.
@@ -76,6 +81,11 @@ def _series(path: Path, tiff: tifffile.TiffFile, number: int, selection: Selecti
     count = series.size // first.size
     # The axes that count pages: time, depth, channel and so on.
     lead = next(n for n in range(series.ndim + 1) if math.prod(series.shape[:n]) == count)
+    names = [LETTERS.get(letter, letter) for letter in series.axes]
+    is_folded = series.kind == "shaped" and series.axes[lead:] != "YX" and "S" not in series.axes
+    if is_folded and has_named_axes(names) and selection.frame_axis is None:
+        # tifffile has stored a short axis, such as three planes, as the colours of a page.
+        return named_stack(str(path), Folded(pages, series.shape, lead), names, None)
     sizes: dict[str, int] = {}
     for place, (letter, size) in enumerate(zip(series.axes[:lead], series.shape, strict=False)):
         unnamed = TIME if TIME not in sizes and "T" not in series.axes else f"axis{place}"
@@ -96,7 +106,7 @@ def _series(path: Path, tiff: tifffile.TiffFile, number: int, selection: Selecti
         axes[name] = replace(axes[name], doubtful=not sure)
     if len(axes) > 1 or (set(series.axes[:lead]) & set(LETTERS) and not selection.frame_axis):
         stack = pages.stack(path, first.axes == "SYX", axes=axes)
-    elif first.axes == "SYX" and stored.has_channels:
+    elif first.axes == "SYX" and stored.has_channels and series.kind != "shaped":
         stack = pages.stack(path, planar=True)
     else:
         stack = _plain(path, tiff, pages, selection)

@@ -72,6 +72,25 @@ class Pages:
         )
 
 
+@dataclass
+class Folded:
+    """Pages as an array of `shape`, of which the first `lead` axes count them. Keys are slices."""
+
+    pages: Pages
+    shape: tuple[int, ...]
+    lead: int
+
+    @property
+    def dtype(self) -> Any:
+        return self.pages.dtype
+
+    def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
+        numbers = self.pages.numbers.reshape(self.shape[: self.lead])[key[: self.lead]]
+        values = self.pages.read(np.ravel(numbers))
+        inner = (slice(None),) * self.lead + key[self.lead :]
+        return values.reshape(*np.shape(numbers), *self.shape[self.lead :])[inner]
+
+
 def _check_alike(path: Path, page: Any, first: Any) -> None:
     if (page.shape, page.dtype) != (first.shape, first.dtype):
         raise InputError(

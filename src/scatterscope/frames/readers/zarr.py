@@ -22,6 +22,22 @@ from scatterscope.frames.readers.names import in_numeric_order
 from scatterscope.frames.stack import MAX_FRAMES, FrameStack, Selection
 
 
+def _chunks_in_shards(folder: Path, array: Any, shards: np.ndarray) -> np.ndarray:
+    """Which chunks the existing `shards` hold, by the index of offsets and lengths in each."""
+    sharding = next(codec for codec in array.metadata.codecs if hasattr(codec, "index_codecs"))
+    inner = chunk_grid(array.shards, array.chunks)
+    size, checksums = 16 * math.prod(inner), 4 * (len(sharding.index_codecs) - 1)
+    at_start = getattr(sharding.index_location, "value", sharding.index_location) == "start"
+    present = np.zeros(np.multiply(shards.shape, inner), bool)
+    for place in np.argwhere(shards).tolist():
+        with (folder / array.metadata.encode_chunk_key(tuple(place))).open("rb") as file:
+            file.seek(*(0,) if at_start else (-size - checksums, os.SEEK_END))
+            offsets = np.frombuffer(file.read(size), "<i8")[::2].reshape(inner)
+        part = tuple(slice(at * n, (at + 1) * n) for at, n in zip(place, inner, strict=True))
+        present[part] = offsets != -1
+    return present[tuple(map(slice, chunk_grid(array.shape, array.chunks)))]
+
+
 def _checked(path: Path, array: Any) -> tuple[Any, list[int]]:
     """The array, refusing its absent chunks, and the blocks in which it is best read."""
     stored = array.shards or array.chunks
@@ -33,9 +49,12 @@ def _checked(path: Path, array: Any) -> tuple[Any, list[int]]:
         prefix = f"{Path(parent).relative_to(folder).as_posix()}/".removeprefix("./")
         keys.update(prefix + file for file in files)
     found = [array.metadata.encode_chunk_key(place) in keys for place in np.ndindex(grid)]
-    if not all(found):
+    present = np.reshape(found, grid)
+    if array.shards:
+        stored, present = array.chunks, _chunks_in_shards(folder, array, present)
+    if not present.all():
         # The frames before a gap can then be read without touching it.
-        return WithoutFilling(str(path), array, stored, np.reshape(found, grid)), list(array.chunks)
+        return WithoutFilling(str(path), array, stored, present), list(array.chunks)
     # Each request has a fixed cost, so small chunks are fetched several at a time.
     return array, [
         size * max(1, min(64, 2**24 * length // max(1, array.nbytes)) // size)
