@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -38,17 +39,14 @@ def _chunks_in_shards(folder: Path, array: Any, shards: np.ndarray) -> np.ndarra
     return present[tuple(map(slice, chunk_grid(array.shape, array.chunks)))]
 
 
-def _checked(path: Path, array: Any) -> tuple[Any, list[int]]:
+def _checked(path: Path, keys: set[str], array: Any) -> tuple[Any, list[int]]:
     """The array, refusing its absent chunks, and the blocks in which it is best read."""
     stored = array.shards or array.chunks
     grid, folder = chunk_grid(array.shape, stored), path / array.path
     if math.prod(grid) > 10 * MAX_FRAMES:
         raise ValueError(f"it lists {math.prod(grid):,} chunks, which is beyond the limit")
-    keys: set[str] = set()
-    for parent, _, files in os.walk(folder):
-        prefix = f"{Path(parent).relative_to(folder).as_posix()}/".removeprefix("./")
-        keys.update(prefix + file for file in files)
-    found = [array.metadata.encode_chunk_key(place) in keys for place in np.ndindex(grid)]
+    prefix = f"{array.path}/" if array.path else ""
+    found = [prefix + array.metadata.encode_chunk_key(place) in keys for place in np.ndindex(grid)]
     present = np.reshape(found, grid)
     if array.shards:
         stored, present = array.chunks, _chunks_in_shards(folder, array, present)
@@ -71,7 +69,7 @@ def _finest(group: Any) -> Any:
     return group[_ome(group)["multiscales"][0]["datasets"][0]["path"]]
 
 
-def _image(path: Path, group: Any) -> FrameStack:
+def _image(path: Path, keys: set[str], group: Any) -> FrameStack:
     """The finest level of an OME-Zarr image."""
     levels, array = _ome(group)["multiscales"][0], _finest(group)
     listed = [a if isinstance(a, dict) else {"name": a} for a in levels.get("axes", "tczyx")]
@@ -91,7 +89,7 @@ def _image(path: Path, group: Any) -> FrameStack:
         return converted(values[place], listed[place].get("unit"), factors)
 
     channels = [str(c.get("label", "")) for c in _ome(group).get("omero", {}).get("channels", ())]
-    checked, chunks = _checked(path, array)
+    checked, chunks = _checked(path, keys, array)
     scales = {"frame_time": physical("time"), "z_step": physical(Z), "channels": channels}
     stack = named_stack(str(path), checked, names, chunks, **scales)
     stack.pixel_size = physical("x")
@@ -100,15 +98,15 @@ def _image(path: Path, group: Any) -> FrameStack:
     return stack
 
 
-def _positions(path: Path, images: dict[str, Any]) -> FrameStack:
+def _positions(path: Path, keys: set[str], images: dict[str, Any]) -> FrameStack:
     names = tuple(in_numeric_order(list(images)))
-    parts = {name: _image(path, images[name]) for name in names}
+    parts = {name: _image(path, keys, images[name]) for name in names}
     for number, part in enumerate(parts.values()):
         part.axes = {POSITION: Axis(np.full(len(part), number, float), names=names)} | part.axes
     return join_stacks(str(path), list(names), parts.__getitem__)[0]
 
 
-def _open(path: Path, selection: Selection) -> FrameStack:
+def _open(path: Path, keys: set[str], selection: Selection) -> FrameStack:
     zarr = import_extra("zarr", "zarr")
     root = zarr.open(path, mode="r")
     members = {path.stem: root} if isinstance(root, zarr.Array) else {"": root}
@@ -121,21 +119,31 @@ def _open(path: Path, selection: Selection) -> FrameStack:
     if images and selection.variable in (None, *images) and selection.frame_axis is None:
         contents = {name: (_finest(g).shape, _finest(g).dtype) for name, g in images.items()}
         if len(images) == 1:
-            return _image(path, *images.values())
+            return _image(path, keys, *images.values())
         if selection.variable is None and len(set(contents.values())) == 1:
-            return _positions(path, images)
-        return _image(path, images[choose_variable(path, contents, selection.variable)])
+            return _positions(path, keys, images)
+        return _image(path, keys, images[choose_variable(path, contents, selection.variable)])
     arrays = {name: item for name, item in sorted(members.items()) if isinstance(item, zarr.Array)}
     contents = {name: (array.shape, array.dtype) for name, array in arrays.items()}
     array = arrays[choose_variable(path, contents, selection.variable)]
-    checked, chunks = _checked(path, array)
+    checked, chunks = _checked(path, keys, array)
     names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
     if has_named_axes(names) and selection.frame_axis is None:
         return named_stack(str(path), checked, names, chunks)
     return array_stack(str(path), checked, selection, chunks=chunks, customary=array.chunks[0] == 1)
 
 
+def _keys(folder: str, prefix: str = "") -> Iterator[str]:
+    """The name of each file in a store, from its root."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir():
+                yield from _keys(entry.path, f"{prefix}{entry.name}/")
+            else:
+                yield prefix + entry.name
+
+
 def open_file(path: Path, selection: Selection) -> FrameStack:
-    stack = _open(path, selection)
-    stack.files += [f"{parent}/{file}" for parent, _, files in os.walk(path) for file in files]
+    stack = _open(path, keys := set(_keys(folder := str(path))), selection)
+    stack.files += [f"{folder}/{key}" for key in keys]
     return stack
