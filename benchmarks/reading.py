@@ -1,41 +1,27 @@
 """Reading time beside each format's own library, and the memory that a long recording takes.
 
 python benchmarks/reading.py formats [--frames 5000]
-python benchmarks/reading.py cameras [--frames 2000] [--nd2 FILE]
 python benchmarks/reading.py images [--frames 100000]
 python benchmarks/reading.py memory [--frames 125000]
 """
 
 import argparse
-import functools
-import math
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import av
 import h5py
-import hdf5plugin
 import imagecodecs
-import imageio.v3 as imageio
-import nd2
 import numpy as np
-import pims
 import scipy.io
 import tifffile
 import zarr
-from astropy.io import fits
 from common import print_table, run_command
 from PIL import Image
-from pylibCZIrw.czi import open_czi
 
-from scatterscope.frames.readers.dcimg import open_dcimg
 from scatterscope.frames.stack import Selection, open_file
 from scatterscope.frames.writers import write_stack
-
-sys.path.append(str(Path(__file__).parents[1] / "tests/frames"))
-import camera_files
 
 
 def speckle(count, size):
@@ -129,46 +115,6 @@ FILES = {
 }
 
 
-def write_ome_zarr(path, frames):
-    group = zarr.open_group(path, mode="w")
-    group.create_array("0", data=frames[:, None, None], chunks=(1, 1, 1, 128, 128))
-    group.attrs["multiscales"] = [{"axes": list("tczyx"), "datasets": [{"path": "0"}]}]
-
-
-def write_nd2(template, path, frames):
-    """The same pixels, as the template's 30 exposures of two channels."""
-    side = math.isqrt(frames.size // 60)
-    pixels = frames.ravel()[: 60 * side**2]
-    camera_files.nd2_like(path, template, pixels.reshape(30, side, side, 2))
-
-
-def read_czi(path):
-    with open_czi(str(path)) as file:
-        return np.stack([file.read(plane={"T": t}) for t in range(file.total_bounding_box["T"][1])])
-
-
-def read_pims(path):
-    with (pims.NorpixSeq if path.suffix == ".seq" else pims.Cine)(str(path)) as file:
-        return np.stack(list(file))
-
-
-CAMERAS = {
-    "stack.ome.tif": (lambda p, f: camera_files.ome(p, f, "TYX"), tifffile.imread),
-    "run_MMStack.ome.tif": (camera_files.micro_manager, tifffile.imread),
-    "ndtiff": (camera_files.ndtiff, lambda path: tifffile.imread(path / "run_NDTiffStack.tif")),
-    "image.ome.zarr": (write_ome_zarr, lambda path: zarr.open(path)["0"][:]),
-    "blosc.h5": (lambda p, f: write_hdf5(p, f, **hdf5plugin.Blosc()), read_hdf5),
-    "a.czi": (camera_files.czi, read_czi),
-    "a.fits": (fits.writeto, fits.getdata),
-    "a.spe": (camera_files.spe, lambda path: imageio.imread(path, plugin="SPE")),
-    "a.seq": (camera_files.seq, read_pims),
-    "a.cine": (camera_files.cine, read_pims),
-    # The dcimg package runs on NumPy 2.4 only as the reader adapts it.
-    "a.dcimg": (camera_files.dcimg, lambda path: np.array(open_dcimg(path).mma)),
-    "a.raw": (lambda p, f: f.tofile(p), lambda path: np.fromfile(path, np.uint16)),
-}
-
-
 def read_all(path):
     """Every channel, as the libraries read them."""
     stack = open_file(path, Selection(raw="128x128:uint16" if path.suffix == ".raw" else None))
@@ -201,20 +147,12 @@ def memory(folder, count):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["formats", "cameras", "images", "memory"])
+    parser.add_argument("part", choices=["formats", "images", "memory"])
     parser.add_argument("--frames", type=int)
-    parser.add_argument("--nd2", type=Path, help="cluster.nd2 from the tests of PIMS.")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.part == "formats":
             compare(Path(scratch), FILES | FOLDERS, speckle(arguments.frames or 5000, 128), 2)
-        elif arguments.part == "cameras":
-            if arguments.nd2:
-                write = functools.partial(write_nd2, arguments.nd2)
-                # The library leaves the channels' pixels interleaved, behind a transposed view.
-                CAMERAS["view.nd2"] = (write, nd2.imread)
-                CAMERAS["frames.nd2"] = (write, lambda p: np.ascontiguousarray(nd2.imread(p)))
-            compare(Path(scratch), CAMERAS, speckle(arguments.frames or 2000, 128), 3)
         elif arguments.part == "images":
             compare(Path(scratch), FOLDERS, speckle(arguments.frames or 100_000, 32), 1)
         else:
