@@ -34,6 +34,12 @@ class Filters:
     unproven: float = 0.0
     finest: float = 0.0
 
+    @property
+    def size(self) -> float:
+        """How many independent values each filter has."""
+        area = self.weights > 0.2 * self.noise.weights(self.noise.fitted.mean[0])
+        return float(area.sum() * (1 if self.band is None else self.band.mean()))
+
     def of(self, maps: np.ndarray) -> np.ndarray:
         """Other (..., row, column) maps under the same weights, band and whitening."""
         maps = self.noise.whiten((maps * self.weights).astype(np.float32))

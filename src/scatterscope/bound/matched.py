@@ -16,7 +16,7 @@ from scatterscope.stats.jackknife import others, standard_error
 
 #: Motion is told from noise if this share of a filter's pairs of pixels lie more than a grain of
 #: noise apart. With fewer, it must have many times the variance of the noise.
-MANY_GRAINS, FEW_GRAINS, OVERWHELMING = 0.6, 0.15, 4
+MANY_GRAINS, FEW_GRAINS, OVERWHELMING = 0.75, 0.15, 4
 #: The share of J by which the interpolation of the mean and the noise law can err.
 MODEL_ERROR = 0.01
 #: What a stationary model of correlated noise may miss of J.
@@ -49,10 +49,10 @@ def apply_filters(
     filters: Filters,
     index: np.ndarray,
     block: np.ndarray,
-    removed: np.ndarray | float = 0.0,
     reaches: tuple[int, int] | None = None,
+    moves: bool = False,
 ) -> Outputs:
-    """`removed` is the motion that the residuals no longer hold. `reaches` are the noise's."""
+    """`reaches` are the noise's, if they are known. `moves` says that motion is known to be there."""
     noise, mean = filters.noise, filters.white.mean(axis=0)
     held_out = others(filters.white)
     gram = np.einsum("prc,qrc->pq", mean, mean).astype(float)
@@ -75,8 +75,10 @@ def apply_filters(
             predicted[own] = (estimator**2).sum(axis=(1, 2))
             measured[own] = noise.variance(estimator, index[own], reach) if separate else 0
     far = far_share(mean, max(grain, reach))[size > 0.1 * size.max()].min() if separate else 0
-    ratio = ((values + removed).var(axis=0) / (np.abs(measured.mean(axis=0)) + 1e-300)).max()
-    apart = far > MANY_GRAINS or (far > FEW_GRAINS and (grain <= 1 or ratio > OVERWHELMING))
+    ratio = (values.var(axis=0) / (np.abs(measured.mean(axis=0)) + 1e-300)).max()
+    apart = far > MANY_GRAINS or (
+        far > FEW_GRAINS and (moves or max(grain, reach) <= 1 or ratio > OVERWHELMING)
+    )
     apart = apart and bool((measured.mean(axis=0) >= 0).all())
     return Outputs(index, block, values, predicted, measured if apart else None, grain, reach)
 

@@ -243,7 +243,7 @@ def bound_measured(
     turns = 1.0 if period is None else max(1.0, len(samples.sets[0]) / period)
     if period is not None:
         findings.append(policy.repeat_finding(samples.sets[0], period))
-        doubt = 2 * np.sqrt(2 * turns * noise.correlation_time / count)
+        doubt = 2 * np.sqrt(2 * turns * model.correlation_time / count)
         matched = matched.widened(doubt, doubt)
 
     mean, shares = np.zeros((2, *samples.shape))
@@ -271,7 +271,7 @@ def bound_measured(
 
     verdict = measure.verdict(found, kept)
     findings += step_findings(samples, kept, unchecked and np.diag(found.fit.fisher).max() > 1)
-    findings += policy.sample_findings(count, noise.correlation_time, found.is_rough())
+    findings += policy.sample_findings(count, model.correlation_time, found.is_rough())
     # What features add at the point, they are taken to add all along the scan.
     gain = np.diag(found.fit.fisher) / np.diag(matched.fit.fisher).clip(min=1e-300)
     along = [total(parts) for parts in zip(*(tile.along for tile in tiles), strict=True)]
@@ -299,10 +299,10 @@ def bound_measured(
         targets=tuple(targets),
         curve=curve,
         frames=count,
-        effective_frames=count / noise.correlation_time / turns,
+        effective_frames=count / model.correlation_time / turns,
         scale=scale,
         diagnostics=found.diagnostics()
-        | {"kept_by_steps": kept, "correlation_time": noise.correlation_time},
+        | {"kept_by_steps": kept, "correlation_time": model.correlation_time},
         pictures={
             "mean_frame": Picture(mean.reshape(view.shape), view.extent),
             "information": Picture(found.information_map.reshape(shown.shape), shown.extent),

@@ -9,6 +9,8 @@ from scipy import ndimage
 from scatterscope.bound.filters import Filters, matched_filters
 from scatterscope.bound.information import Information
 from scatterscope.bound.matched import (
+    MODEL_ERROR,
+    OVERWHELMING,
     Outputs,
     apply_filters,
     excess_variance,
@@ -18,6 +20,7 @@ from scatterscope.bound.matched import (
 from scatterscope.scene.at_rest import Scene
 from scatterscope.scene.background import decoys
 from scatterscope.scene.noise import Noise, fit_noise, without_misfits
+from scatterscope.scene.outlines import radial_excess
 from scatterscope.scene.tracks import Track, fit_track, target_window
 from scatterscope.stats.blocks import block_count, thinned
 from scatterscope.stats.jackknife import others
@@ -46,6 +49,7 @@ class TargetFit:
     jitter: np.ndarray
     hidden: float
     correlated: bool
+    pattern_doubt: np.ndarray
     misfits: np.ndarray
 
 
@@ -57,6 +61,28 @@ class _Trial:
     doubted: np.ndarray | None
     outputs: Outputs
     path: np.ndarray
+    #: The target's place in the filters, if a static pattern may lie under it.
+    centre: tuple[float, float] | None
+
+    def excess(self) -> np.ndarray:
+        """The variance of the motion that it shows."""
+        if self.outputs.measured is None:
+            return np.zeros(2)
+        frames = len(self.path) / self.filters.noise.correlation_time
+        return excess_variance(self.path, self.outputs.measured, frames)
+
+
+def _really_moves(still: _Trial, aligned: _Trial) -> bool:
+    """Aligning frames lines up their speckle too. Motion shows without that, or it leaves behind
+    residuals that are white, or far smaller."""
+    if aligned.outputs.measured is None:
+        return False
+    own = (still.filters.white.mean(axis=0) ** 2).sum(axis=0)
+    before, after = (
+        ((t.track.fitted.residuals**2).mean(axis=0) * own).sum() for t in (still, aligned)
+    )
+    whitened = not aligned.outputs.grain and bool(aligned.excess().any())
+    return bool(still.excess().any() or whitened or before > OVERWHELMING * after)
 
 
 def _trial(track: Track, separate: bool) -> _Trial:
@@ -70,11 +96,12 @@ def _trial(track: Track, separate: bool) -> _Trial:
     if not (scene.background and scene.background.lit) and target.steepness is not None:
         support = ndimage.binary_dilation(target.support[track.window][::step, ::step])
         allowed = ndimage.gaussian_filter(support.astype(float), 0.7, mode="nearest")
-        centre = tuple(
-            (c - span.start) / step for c, span in zip(target.centre, track.window, strict=True)
-        )
+        row, column = (
+            np.subtract(target.centre, [span.start for span in track.window]) / step
+        ).tolist()
+        centre = row, column
     filters = matched_filters(slopes, track.mean, noise, allowed, centre)
-    outputs = apply_filters(filters, np.arange(count), block, track.shifts)
+    outputs = apply_filters(filters, np.arange(count), block, moves=track.aligned)
     # The filters' own noise shrinks what they read.
     white = filters.white
     gain = (
@@ -89,7 +116,7 @@ def _trial(track: Track, separate: bool) -> _Trial:
         predicted=outputs.predicted / gain**2,
         measured=None if outputs.measured is None else outputs.measured / gain**2,
     )
-    return _Trial(track, filters, slopes, doubted, outputs, track.shifts + outputs.values)
+    return _Trial(track, filters, slopes, doubted, outputs, track.shifts + outputs.values, centre)
 
 
 def _fast_squares(path: np.ndarray, correlation_time: float) -> np.ndarray:
@@ -112,9 +139,13 @@ def _without_static(trial: _Trial, found: Information) -> Information:
             found, allowance=found.allowance + doubt, excess=found.excess + doubt
         )
     clear = target.clear[track.window][::step, ::step] & track.fitted.live
-    if (track.scene.background and track.scene.background.lit) or clear.mean() < 0.1:
+    if trial.centre is None or clear.mean() < 0.1:
         return found
     halves = np.stack([trial.slopes[::2].mean(axis=0), trial.slopes[1::2].mean(axis=0)]) * clear
+    # Rings and halo slope only towards the target, so that part of the slopes is no pattern.
+    (x1, y1), (x2, y2) = ndimage.gaussian_filter(halves, 0.7, axes=(2, 3))
+    radial = radial_excess(trial.centre, x1 * x2, y1 * y2, (x1 * y2 + x2 * y1) / 2).sum()
+    halves *= np.sqrt(np.clip(1 - radial / (abs((x1 * x2 + y1 * y2).sum()) + 1e-300), 0, 1))
     weight = filters.weights**2
     covered = [max(0.1, np.average(d, weights=weight + 1e-30)) for d in decoys(clear.astype(float))]
     moved = np.stack(decoys(halves)) / np.sqrt(covered)[:, None, None, None, None]
@@ -129,12 +160,19 @@ def _without_static(trial: _Trial, found: Information) -> Information:
 
     share = energy(added).mean(axis=0)
     noise = energy(np.repeat(np.diff(added, axis=1) / 2, 2, axis=1)).mean(axis=0)
-    if share.sum() < 0.7 * noise.sum():
+    if share.sum() < noise.sum() * max(0.5, 12 / np.sqrt(filters.size)):
         return found
     share = share.clip(0, 0.95)
-    overlaps = 2 * np.einsum("dprc,prc->dp", (added + multiplied).mean(axis=1) / 2, white) / plain
+    # A round target's own slopes show how much of that there can be.
+    x, y = white
+    tangential = 1 - radial_excess(trial.centre, x * x, y * y, x * y).sum() / plain.sum()
+    more = (energy(multiplied).mean(axis=0) - share).clip(0, max(0, min(0.5, tangential)))
+    likely = np.sqrt((more + 1e-12) / np.maximum(energy(multiplied).mean(axis=0), more + 1e-12))
+    overlaps = [
+        np.einsum("dprc,prc->dp", m.mean(axis=1), white) / plain for m in (added, multiplied)
+    ]
     size, kept = np.diag(fit.fisher), np.sqrt(np.outer(1 - share, 1 - share))
-    errors = (overlaps + energy(added) - share) * size
+    errors = (2 * overlaps[0] + likely * overlaps[1] + energy(added) - share) * size
     fit = dataclasses.replace(
         fit,
         fisher=fit.fisher * kept,
@@ -142,7 +180,6 @@ def _without_static(trial: _Trial, found: Information) -> Information:
         static=np.diag(share * size),
         static_errors=errors[:, :, None] * np.eye(2),
     )
-    more = (energy(multiplied).mean(axis=0) - share).clip(0, 0.5)
     return dataclasses.replace(found, fit=fit, excess=found.excess + more)
 
 
@@ -161,13 +198,19 @@ def fit_target(scene: Scene) -> TargetFit:
         )
         return track, index[~kept]
 
-    track, misfits = fitted(pilot := some(PILOT_VALUES), True)
+    pilot = some(PILOT_VALUES)
+    track, misfits = fitted(pilot, False)
     trial = _trial(track, True)
-    separate = trial.outputs.measured is not None
-    moves = separate and len(track.fitted.mean) > 1
-    index = some(MOVING_VALUES if moves else STILL_VALUES)
+    if trial.outputs.correlated or trial.excess().any():
+        aligned, left_out = fitted(pilot, True)
+        if aligned.aligned and _really_moves(trial, moving := _trial(aligned, True)):
+            track, misfits, trial = aligned, left_out, moving
+    index, separate = (
+        some(MOVING_VALUES if track.aligned else STILL_VALUES),
+        trial.outputs.measured is not None,
+    )
     if separate and len(index) > len(pilot):
-        track, misfits = fitted(index, True)
+        track, misfits = fitted(index, track.aligned)
         trial = _trial(track, True)
     if trial.outputs.measured is None:
         track, misfits = fitted(index, False)
@@ -178,18 +221,26 @@ def fit_target(scene: Scene) -> TargetFit:
     fast = _fast_squares(trial.path, noise.correlation_time)
     drift, motion = np.sqrt(excess_variance(trial.path, fast, frames / 2)), None
     if (squares := outputs.measured) is not None:
-        motion = np.sqrt(excess_variance(trial.path, squares, frames))
+        motion = np.sqrt(trial.excess())
     else:
         squares = np.where(drift > 0, fast, (trial.path - trial.path.mean(axis=0)) ** 2)
     found = matched_information(trial.filters, track.mean, outputs, squares, 1 / count)
-    # Detail near the pixel's own size is aliased, and its slope is then a guess.
-    aliased = trial.filters.finest / 2
-    found = dataclasses.replace(
-        found, allowance=found.allowance + aliased, excess=found.excess + aliased
-    )
     found = growth(trial.filters, _without_static(trial, found))
+    pattern_doubt = found.excess - MODEL_ERROR
+    # Detail near the pixel's own size is aliased, and its slope is then a guess.
+    found = found.widened(trial.filters.finest / 2, trial.filters.finest / 2)
     jitter = np.zeros(2) if motion is None else np.sqrt((fast - squares).mean(axis=0).clip(min=0))
     hidden = noise.hidden_share(track.mean, (trial.filters.white.mean(axis=0) ** 2).sum(axis=0))
     return TargetFit(
-        track, noise, found, trial.path, motion, drift, jitter, hidden, outputs.correlated, misfits
+        track,
+        noise,
+        found,
+        trial.path,
+        motion,
+        drift,
+        jitter,
+        hidden,
+        outputs.correlated,
+        pattern_doubt,
+        misfits,
     )

@@ -85,8 +85,9 @@ def _with_features(
     if learn and _static_share(estimate.fit) <= MOST_STATIC:
         estimate = add_learned(experiment, estimate, seed)
     # On a static pattern, what the finest features add may as well be what is left of the pattern.
-    excess = matched.excess - matched.excess.min(initial=0.01)
-    excess = excess + (0 if experiment.moving.interplay is None else estimate.allowance)
+    excess = fitted.pattern_doubt + (
+        0 if experiment.moving.interplay is None else estimate.allowance
+    )
     found = surer(matched, estimate.widened(0 if scene.shares.learnable else UNLEARNED, excess))
     return found, experiment.view if found.learned_share is not None else fitted.track.view
 
@@ -188,7 +189,9 @@ def bound_position(
             options: dict[str, Any] = {"whole_scene": whole_scene, "learn": learn, "seed": seed}
             return bound_position(once, scale, device=device, **options)
     bounded = [_bound(fitted, scale, learn, seed, device) for fitted in fits]
-    bounded.sort(key=lambda target: -np.trace(target.verdict.fisher))
+    bounded.sort(
+        key=lambda target: (any(target.verdict.crb), target.fitted.track.strength), reverse=True
+    )
     targets = [target for target in bounded if any(target.verdict.crb)]
     scene = bounded[0].scene if bounded else scenes[0]
     view = scene.frames.view

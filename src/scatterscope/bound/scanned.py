@@ -20,6 +20,7 @@ from scatterscope.scene.design import Design
 from scatterscope.scene.noise import Noise, fit_noise
 from scatterscope.scene.scan import Scan
 from scatterscope.scene.spline import level_means
+from scatterscope.stats.correlation import typical_correlation_time
 
 #: The noise at a point is measured on this many of the nearest samples, or on this share of all.
 NEAREST, NEAREST_SHARE = 100, 0.3
@@ -42,13 +43,20 @@ class ScanModel:
     noise: Noise
     static: np.ndarray | None
     block: np.ndarray
+    correlation_time: float
 
     @classmethod
     def fit(cls, scan: Scan, static: np.ndarray | None, blocks: int | None = None) -> "ScanModel":
         """A stage that misses its labels is set apart from the noise, where the frames allow that."""
         for separate in (True, False) if scan.fitted.is_image else (False,):
             noise = fit_noise(scan.fitted, separate)
-            model = cls(scan, noise, static, scan.blocks(noise.correlation_time, blocks))
+            model = cls(
+                scan,
+                noise,
+                static,
+                scan.blocks(noise.correlation_time, blocks),
+                noise.correlation_time,
+            )
             # Flicker is noise, though it looks just like a parameter that sets the brightness.
             if (
                 separate
@@ -56,6 +64,12 @@ class ScanModel:
                 and model.effects.bare.min() > 0.1
             ):
                 break
+        outputs = model.central[1]
+        if outputs.measured is None:
+            # All that the filters show is then noise, however slowly it changes.
+            time = typical_correlation_time(outputs.values, scan.fitted.times[outputs.index], True)
+            if time > 1.5 * model.correlation_time:
+                return cls(scan, noise, static, scan.blocks(time, blocks), time)
         return model
 
     @cached_property
@@ -115,7 +129,7 @@ class ScanModel:
             dimmed = self.effects.is_shift | bare
             filters, outputs = self._filtered(point, dimmed, (outputs.grain, outputs.reach))
         squares, scatter = outputs.measured, np.zeros(len(point))
-        frames = len(outputs.index) / self.noise.correlation_time
+        frames = len(outputs.index) / self.correlation_time
         if squares is None:
             squares = self._about_levels(outputs) ** 2
         elif not point.any():
@@ -131,7 +145,7 @@ class ScanModel:
         offsets = self.scan.recording.offsets[outputs.index]
         _, counts, means = level_means(offsets, outputs.values)
         if (
-            self.noise.correlation_time > 1
+            self.correlation_time > 1
             or counts.min() < 2
             or isinstance(self.scan.response.form, Design)
         ):
@@ -149,17 +163,17 @@ class ScanModel:
         They are zero for a spline with coefficients to spare, which loses nothing to its steps.
         """
         response, scan = self.scan.response, self.scan
-        residuals = scan.fitted.residuals.reshape(len(self.block), -1)
+        residuals = scan.residuals
         if isinstance(response.form, Design):
             if response.form.squares:
                 return response.form.stencil.sharpness(response.bend(self.origin[None], residuals))
-            slopes = response.at(self.origin[None], 1)[0].reshape(-1, *scan.fitted.live.shape)
-            slopes = (
-                slopes - self.effects.brightness.mean(axis=0) * self.effects.is_shift[:, None, None]
-            )
-            mean = scan.mean(self.origin) - (0 if self.static is None else self.static)
-            return (
-                sharpness_of_shift(mean, slopes, response.offsets) if scan.fitted.is_image else None
+            if scan.link is None:
+                return None
+            mean, slopes = scan.mean(self.origin), scan.pseudo_values(self.origin, 1, self.block)
+            slopes = slopes - self.effects.brightness * self.effects.is_shift[:, None, None]
+            image = scan.link(mean) - (0 if self.static is None else scan.link(self.static))
+            return sharpness_of_shift(
+                image, slopes.mean(axis=0) * scan.link.slope(mean), response.offsets
             )
         levels = np.unique(response.offsets)
         if response.form.size < 0.8 * len(levels):

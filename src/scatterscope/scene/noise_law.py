@@ -34,6 +34,35 @@ class NoiseLaw:
         return float(self.dark / max(rate, self.dark / most))
 
 
+@dataclass(frozen=True)
+class Link:
+    """The root of the light above `origin`, or its logarithm, whichever evens out the noise.
+
+    A spot's wings change exponentially as it moves. In these terms they change gently, and equally
+    precisely in all pixels, so that a polynomial in few steps can follow them.
+    """
+
+    origin: float
+    least: float
+    power: float
+
+    @classmethod
+    def of(cls, law: NoiseLaw, top: float) -> "Link":
+        span = top - law.base + 1e-30
+        knee = law.knee(100 * span)
+        return cls(law.base - knee, knee / 2, 0.0 if law.speckle * span > 3 * law.gain else 0.5)
+
+    def __call__(self, mean: np.ndarray) -> np.ndarray:
+        light = np.maximum(mean - self.origin, self.least)
+        return 2 * np.sqrt(light) if self.power else np.log(light)
+
+    def slope(self, mean: np.ndarray) -> np.ndarray:
+        return np.maximum(mean - self.origin, self.least) ** (self.power - 1)
+
+    def undone(self, values: np.ndarray) -> np.ndarray:
+        return self.origin + (values * values / 4 if self.power else np.exp(values))
+
+
 def fit_noise_law(mean: np.ndarray, squares: np.ndarray, frames: int) -> NoiseLaw:
     """From pixels' `mean` over so many `frames`, and their squared residuals, in any one shape."""
     base = float(mean.min())

@@ -15,6 +15,8 @@ SADDLE = 0.6
 #: A lesser peak is part of a ring if the typical height on its circle is this share of its own.
 RING = 0.35
 MOST_PEAKS = 400
+#: A lesser peak of more pixels than this, which the frame's edge cuts, is uneven light.
+CUT_OFF = 40
 
 
 def joined(mask: np.ndarray, seeds: np.ndarray) -> np.ndarray:
@@ -54,6 +56,8 @@ def separate_cores(image: np.ndarray, least: float, seed: np.ndarray) -> np.ndar
         ]:
             cores[part | np.isin(cores, enclosed)] = enclosed[0]
             centres[enclosed[0] - 1] = np.argwhere(part).mean(axis=0)
+        elif heights and part.sum() > CUT_OFF and part.sum() > part[1:-1, 1:-1].sum():
+            continue
         elif not met and not any(_on_ring(image, (row, column), centre) for centre in centres):
             heights.append(height)
             centres.append(np.argwhere(part).mean(axis=0))

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import ndimage
 
 from scatterscope.scene.design import Design
-from scatterscope.scene.noise import Noise, without_misfits
+from scatterscope.scene.noise import Noise, pooled_law, without_misfits
+from scatterscope.scene.noise_law import Link
 from scatterscope.scene.response import Response, choose_form, plain_residuals
 from scatterscope.scene.shift import shift_slopes
 from scatterscope.scene.spline import Spline
@@ -53,6 +54,9 @@ class Scan:
     response: Response
     fitted: Fitted
     leverage: float
+    #: The residuals of `response`, which is that of the `link` of the mean if there is one.
+    residuals: np.ndarray
+    link: Link | None = None
 
     def blocks(self, correlation_time: float, count: int | None = None) -> np.ndarray:
         """Runs of time are dealt to the blocks in turn, so that each sees every part of the scan."""
@@ -64,13 +68,16 @@ class Scan:
         return (rank / max(1, run)).astype(int) % count
 
     def mean(self, point: np.ndarray) -> np.ndarray:
-        return self.response.at(point[None])[0].reshape(self.fitted.live.shape)
+        values = self.response.at(point[None])[0].reshape(self.fitted.live.shape)
+        return values if self.link is None else self.link.undone(values)
 
     def pseudo_values(self, point: np.ndarray, order: int, block: np.ndarray) -> np.ndarray:
         """Of the mean at `point` (order 0) or its slopes (1), as maps for each block."""
-        residuals = self.fitted.residuals.reshape(len(block), -1)
-        values = self.response.pseudo_values(point, order, residuals, block)
-        return values.reshape(*values.shape[:-1], *self.fitted.live.shape)
+        values = self.response.pseudo_values(point, order, self.residuals, block)
+        values = values.reshape(*values.shape[:-1], *self.fitted.live.shape)
+        if self.link is None:
+            return values
+        return values / self.link.slope(self.mean(point)) if order else self.link.undone(values)
 
     def points(self, most: int) -> np.ndarray:
         """(point, 1) offsets along the range of a single parameter."""
@@ -106,7 +113,12 @@ def _scan(recording: Recording, form: Spline | Design) -> Scan:
         recording.times // max(3, count // 100),
         np.lexsort(offsets.T),
     )
-    return Scan(recording, response, fitted, leverage)
+    if isinstance(form, Spline) or not fitted.is_image:
+        return Scan(recording, response, fitted, leverage, residuals)
+    link = Link.of(pooled_law(fitted, fitted.residuals), float(means.max()))
+    slope = link.slope(means)
+    linked = Response(form, offsets, link(means) + slope * (response.values - means))
+    return Scan(recording, linked, fitted, leverage, slope * residuals, link)
 
 
 def far_labels(labels: np.ndarray) -> np.ndarray:

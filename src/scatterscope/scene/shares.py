@@ -76,6 +76,10 @@ def slope_shares(
     """`maps` are a survey's, less `background`, which holds the background's own."""
     support, clear = target.support & live, target.clear & live
     unit = np.stack([deviation, *np.ones((2, *deviation.shape))])
+    # Under the target, the pattern that surrounds it would lie in the target's own noise.
+    steep = support * (1 if target.steepness is None else target.steepness + 1e-300)
+    typical = np.average(deviation**-2.0, weights=steep + 1e-300) ** -0.5
+    unit[0] = np.where(clear, np.maximum(deviation, typical), deviation)
     raw = _halves(maps)
     halves = raw - Baseline(target.clear, target.degree)(raw) if target.degree else raw
 

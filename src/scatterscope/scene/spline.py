@@ -11,8 +11,13 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.interpolate import BSpline
 
+from scatterscope.stats.correlation import correlation_times
+
 DEGREE = 5
 MOST_COEFFICIENTS = 600
+LOOSER = 1.5
+#: Plain GCV now and then takes far too many coefficients. Counting each as this many prevents that.
+CAUTION = 1.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +70,19 @@ def principal_series(values: np.ndarray, most: int) -> tuple[np.ndarray, np.ndar
 def signal_series(values: np.ndarray, order: np.ndarray, most: int = 32) -> np.ndarray:
     """The (frame, component) series that stand out of the noise of (frame, pixel) `values`.
 
-    The noise is judged from the differences between frames that are neighbours in `order`.
+    The noise is judged from the differences between frames that are neighbours in `order`. The
+    overall brightness wanders by itself, so it counts only if it is the main change.
     """
     steps = np.linspace(0, len(order) - 2, min(len(order) - 1, 400)).astype(int)
     noise = (values[order[steps + 1]] - values[order[steps]]).std(axis=0) / np.sqrt(2)
     scale = np.maximum(noise, 0.3 * np.median(noise[noise > 0]) if noise.any() else 1)
-    scores = principal_series((values - values.mean(axis=0)) / scale, most)[0].astype(float)
+    mean = values.mean(axis=0)
+    values, light = (values - mean) / scale, mean / scale / (np.linalg.norm(mean / scale) + 1e-30)
+    brightness = values @ light
+    rest = values - np.outer(brightness, light)
+    scores = principal_series(rest, most)[0].astype(float)
+    if brightness.var() > scores[:, 0].var():
+        scores = np.column_stack([brightness, scores])
     edge = (1 + np.sqrt(values.shape[1] / len(values))) ** 2
     return scores[:, : max(1, np.count_nonzero(scores.var(axis=0) > 1.1 * edge))]
 
@@ -78,30 +90,34 @@ def signal_series(values: np.ndarray, order: np.ndarray, most: int = 32) -> np.n
 def choose_spline(labels: np.ndarray, series: np.ndarray) -> Spline:
     """The spline for (frame, component) `series`, whose frames are in the order taken.
 
-    Frames that share a label share the stage's error too, so they count as one point. Points whose
-    errors are correlated count for less.
+    Frames that share a label share the stage's error too, so they count as one point. Frames whose
+    noise is correlated in time count for less, as far as they fall under the same splines.
     """
     levels, counts, means = level_means(labels, series)
-    weights = np.sqrt(counts / counts.mean())[:, None]
+    weights, member = np.sqrt(counts / counts.mean())[:, None], np.searchsorted(levels, labels)
     most = min(len(levels) - 1, len(labels) // 2, MOST_COEFFICIENTS)
     sizes = np.unique(np.geomspace(2, max(2, most), 24).round().astype(int))
+    squares, overlaps = np.zeros((2, len(sizes)))
     misfits = []
-    for size in sizes:
-        spline = Spline.over(levels, int(size))
-        design = (
-            BSpline.design_matrix(levels, spline.knots, spline.degree).multiply(weights).tocsr()
-        )
+    for place, size in enumerate(sizes.tolist()):
+        spline = Spline.over(levels, size)
+        basis = BSpline.design_matrix(levels, spline.knots, spline.degree)
+        design = basis.multiply(weights).tocsr()
         gram = (design.T @ design).toarray() + 1e-10 * np.eye(size)
-        misfits.append(
-            weights * means - design @ np.linalg.solve(gram, design.T @ (weights * means))
-        )
-    squares = np.array([(misfit**2).sum() for misfit in misfits])
-    # What even a loose spline leaves, from one label to the next, is noise.
-    loose = misfits[int(np.searchsorted(sizes, len(levels) / 25).clip(max=len(sizes) - 1))]
-    ends = np.searchsorted(sizes, len(levels) / 25) < len(sizes) and len(levels) >= 200
-    memory = np.clip((loose[1:] * loose[:-1]).sum() / ((loose**2).sum() + 1e-300), 0, 0.98)
-    settled = squares[-1] > 0.02 * (loose**2).sum()
-    cost = (1 + memory) / (1 - memory) if ends and settled else 1
+        misfit = means - basis @ np.linalg.solve(gram, design.T @ (weights * means))
+        squares[place] = ((weights * misfit) ** 2).sum()
+        misfit, basis = misfit[member], basis[member]
+        misfits.append(misfit)
+        overlaps[place] = basis[1:].multiply(basis[:-1]).sum() / basis.multiply(basis).sum()
+    cost = np.full(len(sizes), CAUTION if len(levels) >= 30 else 1.0)
+    # What even the loosest spline leaves is noise. It takes some of its memory, as of white noise.
+    memory = (misfits[-1][1:] * misfits[-1][:-1]).sum() / ((misfits[-1] ** 2).sum() + 1e-300)
+    if 2 * len(levels) > len(labels) and memory + 1.2 * most / len(labels) > 0.1 + 3 / np.sqrt(
+        len(labels)
+    ):
+        loose = misfits[np.searchsorted(sizes, min(most, len(levels) / 50))]
+        time = np.average(correlation_times(loose), weights=loose.var(axis=0) + 1e-300)
+        cost *= np.minimum(time, (1 + overlaps) / (1 - overlaps).clip(min=1e-6))
     scores = squares / (1 - cost * sizes / len(levels)).clip(min=1e-6) ** 2
     best = int(sizes[scores.argmin()])
-    return Spline.over(levels, min(round(1.5 * best + 0.01), len(levels), max(most + 1, best)))
+    return Spline.over(levels, min(round(LOOSER * best + 0.01), len(levels), max(most + 1, best)))

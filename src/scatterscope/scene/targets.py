@@ -147,7 +147,8 @@ def _standing_out(
 ) -> list[Target]:
     evidence = _Evidence(maps, deviation)
     # In units of each pixel's own noise, the first fit's ripples would be largest in the dark.
-    channel, scale, seed = _seed(_Evidence(maps, np.full_like(deviation, deviation.mean())), stride)
+    plain = _Evidence(maps, np.full_like(deviation, deviation.mean()))
+    channel, scale, seed = _seed(plain, stride)
     noise = evidence.noise_level(scale)[channel]
     distance = ndimage.distance_transform_edt(~seed)
     clear = distance > min(2 * np.sqrt(seed.sum() / np.pi), np.quantile(distance, 0.6))
@@ -179,10 +180,10 @@ def _standing_out(
         patterned = (flat.std(axis=1) > 3 * evidence.noise_level(stride)).any()
         raise NoTarget("static_background" if patterned else "no_target")
 
-    residual = evidence.residual(
-        clear, degree, max(0.6 * stride, scale * min(1, 25 * level / peak))
+    residual = plain.residual(clear, degree, max(0.6 * stride, scale * min(1, 25 * level / peak)))
+    least = contrast * max(
+        _spread(residual[channel][clear]), 2e-3 * np.abs(residual[channel]).max()
     )
-    least = contrast * max(_spread(residual[channel][clear]), 1e-3 * peak)
     cores = separate_cores(residual[channel], least, seed)
     structure = _surround(
         core | (cores > 0), steepness, fine + stride, 0.93 if wide else LARGEST_AREA

@@ -46,10 +46,18 @@ class Track:
     static: np.ndarray
     corrections: np.ndarray
     law: NoiseLaw
+    aligned: bool
 
     @property
     def mean(self) -> np.ndarray:
         return bin_frames(self.image + self.static, self.view.stride)
+
+    @property
+    def strength(self) -> float:
+        """The squared slope of the target's image, whatever noise it has."""
+        assert self.scene.target is not None
+        own = _widened(self.scene.target.support[self.window], self.view.stride)
+        return float((np.square(np.gradient(ndimage.gaussian_filter(self.image, 0.7))) * own).sum())
 
     def most_blocks(self) -> int:
         background = self.scene.background
@@ -286,4 +294,6 @@ def fit_track(scene: Scene, index: np.ndarray, follow: bool = True) -> Track:
     )
     shifts = shifts + view.path[index, ::-1]
     under = frames.static.mean(axis=0)
-    return Track(scene, view, window, index, fitted, shifts, image, under, corrections, law)
+    return Track(
+        scene, view, window, index, fitted, shifts, image, under, corrections, law, len(means) > 1
+    )

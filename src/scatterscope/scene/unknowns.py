@@ -152,7 +152,7 @@ def misfitting_frames(fitted: Fitted, weights: np.ndarray, parameters: int) -> n
     usual = ndimage.median_filter(sizes, (41, 1), mode="mirror")
     sizes /= np.maximum(usual, np.maximum(0.5, np.median(sizes, axis=0) / 2))
     # The limit grows with the weight of the tail. For a Gaussian score it is eight deviations.
-    limit = np.quantile(sizes, 0.9, axis=0).clip(min=1) ** 2.8
+    limit = np.quantile(sizes, 0.9, axis=0).clip(min=1) ** [4.5, 4.5, *[2.8] * (parameters + 1)]
     worst = (sizes / np.maximum(limit, [1.5, 3, *[12] * (parameters + 1)])).max(axis=1)
     found = np.zeros(len(z), bool)
     found[fitted.order] = worst > max(1, worst.max() / 2)

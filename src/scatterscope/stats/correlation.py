@@ -33,26 +33,34 @@ def correlation_times(series: np.ndarray) -> np.ndarray:
     return _summed(autocorrelations(series), len(series))
 
 
-def typical_autocorrelation(series: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
+def typical_autocorrelation(
+    series: np.ndarray, times: np.ndarray | None = None, pooled: bool = False
+) -> np.ndarray:
     """The median ρ of the leading principal components.
 
-    Drift and vibration fill few of them, and a changing medium all.
+    Drift and vibration fill few of them, and a changing medium all. `pooled` counts those too, and
+    gives the mean ρ of the columns.
     """
+    # Many components of few frames would sort the frequencies among themselves.
+    if pooled or len(series) < 4 * series.shape[1]:
+        return autocorrelations(series, times).mean(axis=1)
     components, sizes, _ = np.linalg.svd(series - series.mean(axis=0), full_matrices=False)
     leading = components[:, sizes >= 1e-5 * sizes[0]][:, :25]
-    if len(series) < 4 * series.shape[1]:
-        # So many components of so few frames sort the frequencies among themselves.
-        return autocorrelations(series, times).mean(axis=1)
     return np.median(autocorrelations(leading, times), axis=1)
 
 
-def typical_correlation_time(series: np.ndarray, times: np.ndarray | None = None) -> float:
+def typical_correlation_time(
+    series: np.ndarray, times: np.ndarray | None = None, pooled: bool = False
+) -> float:
     """τ of the typical component, or 1 if successive frames correlate no more than by chance."""
-    correlation = typical_autocorrelation(series, times)
+    correlation = typical_autocorrelation(series, times, pooled)
     chance = 3.5 / np.sqrt(len(series) * min(25, series.shape[1]))
     if not (len(correlation) > 1 and correlation[1] > chance):
         return 1.0
-    return float(_summed(correlation[:, None], len(series))[0])
+    # This ρ has little noise, so it is summed until it is lost in that, however faint and long.
+    correlation = np.nan_to_num(correlation[: max(2, len(series) // 4)], nan=-1)
+    end = int(np.argmax(np.append(correlation, -1) < chance / 7))
+    return float(2 * correlation[:end].sum() - 1)
 
 
 def revival(series: np.ndarray, times: np.ndarray) -> int | None:
