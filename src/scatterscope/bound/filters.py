@@ -16,7 +16,7 @@ from scatterscope.stats.jackknife import others, standard_error
 #: Bands of wavenumber are this wide, in radians per pixel, or two cosines if that is more.
 BAND = 0.15
 #: A part is kept if it adds this many standard errors, or if its error is under this share of J.
-SIGNIFICANT, HARMLESS = 2.5, 0.007
+SIGNIFICANT, HARMLESS = 3.2, 0.007
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,12 @@ class Filters:
         """How many independent values each filter has."""
         area = self.weights > 0.2 * self.noise.weights(self.noise.fitted.mean[0])
         return float(area.sum() * (1 if self.band is None else self.band.mean()))
+
+    @property
+    def purity(self) -> np.ndarray:
+        """For each parameter, the share of the squared filter that is slope, and not its noise."""
+        signal = (others(self.white) * self.white).sum(axis=(2, 3)).mean(axis=0)
+        return signal / ((self.white.mean(axis=0) ** 2).sum(axis=(1, 2)) + 1e-30)
 
     def of(self, maps: np.ndarray) -> np.ndarray:
         """Other (..., row, column) maps under the same weights, band and whitening."""

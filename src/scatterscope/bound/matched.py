@@ -67,18 +67,20 @@ def apply_filters(
         if noise.fitted.is_image
         else (0, 0)
     )
-    values, predicted, measured = np.zeros((3, len(index), len(gram)))
+    values, predicted, measured, single = np.zeros((4, len(index), len(gram)))
     for number, estimator in enumerate(estimators):
         if (own := block == number).any():
             raw = noise.raw[index[own]].reshape(own.sum(), -1)
             values[own] = raw @ noise.whiten(estimator).reshape(len(gram), -1).T
             predicted[own] = (estimator**2).sum(axis=(1, 2))
             measured[own] = noise.variance(estimator, index[own], reach) if separate else 0
+            single[own] = noise.variance(estimator, index[own], 0) if separate and reach else 0
+    # Other changes of the target can cancel among neighbours. They make no noise smaller.
+    measured = np.where(measured.mean(axis=0) < single.mean(axis=0), single, measured)
     far = far_share(mean, max(grain, reach))[size > 0.1 * size.max()].min() if separate else 0
     ratio = (values.var(axis=0) / (np.abs(measured.mean(axis=0)) + 1e-300)).max()
-    apart = far > MANY_GRAINS or (
-        far > FEW_GRAINS and (moves or max(grain, reach) <= 1 or ratio > OVERWHELMING)
-    )
+    wide = far > MANY_GRAINS and (not grain or filters.purity.max() > 0.8)
+    apart = wide or (far > FEW_GRAINS and (moves or max(grain, reach) <= 1 or ratio > OVERWHELMING))
     apart = apart and bool((measured.mean(axis=0) >= 0).all())
     return Outputs(index, block, values, predicted, measured if apart else None, grain, reach)
 
@@ -122,7 +124,9 @@ def matched_information(
     measured, predicted = member.T @ squares, member.T @ outputs.predicted + 1e-300
     absorbed = (1 - leverage) / max(0.3, 1 - leverage * noise.correlation_time)
     ratio = (measured.sum(axis=0) / predicted.sum(axis=0)).clip(min=1e-6)
-    deviations = (measured - ratio * predicted) / (ratio * predicted.mean(axis=0))
+    deviations = (measured - ratio * predicted) / (
+        ratio * predicted.mean(axis=0) * np.sqrt(1 - leverage)
+    )
     kappa = ratio * noise.optimism * max(1, absorbed)
     scale = 1 / np.sqrt(np.outer(kappa, kappa))
     shared = (deviations[:, :, None] + deviations[:, None, :]) / 2

@@ -21,6 +21,7 @@ from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.core.progress import track
 from scatterscope.scene import policy
+from scatterscope.scene.design import Design
 from scatterscope.scene.samples import Samples
 from scatterscope.scene.scan import fit_scan, scan_targets
 from scatterscope.scene.view import View, Window
@@ -80,8 +81,11 @@ class _Measure:
     point: np.ndarray | None
 
     def verdict(self, found: Information, kept: np.ndarray) -> Verdict:
+        # Few steps can hide far more detail than their curvature shows.
         doubt, units = np.abs(1 - kept) / 2, self.spread * np.sqrt(kept)
-        return judge(found.fit, found.allowance + doubt, found.excess + doubt, self.names, units)
+        return judge(
+            found.fit, found.allowance + 3 * doubt, found.excess + doubt, self.names, units
+        )
 
     def curve(self, points: np.ndarray, along: list[Information], kept: np.ndarray) -> Curve | None:
         if not along or self.point is None:
@@ -264,10 +268,14 @@ def bound_measured(
                 samples.without(strays), measure.spread, learn, seed, device
             )
             counted = np.where(model.effects.is_shift, model.effects.bare, 1)
-            if (better := surer(found, estimate.scaled(counted))).learned_share is not None:
+            # Beside a spline, which holds everywhere, a polynomial must be fine enough as it is.
+            fine = (
+                share is None or isinstance(model.scan.response.form, Design) or share.min() > 0.9
+            )
+            found = surer(found, estimate.scaled(counted)) if fine else found
+            if found.learned_share is not None:
                 kept, unchecked = (kept, unchecked) if share is None else (share, False)
                 window = experiment.window
-            found = better
 
     verdict = measure.verdict(found, kept)
     findings += step_findings(samples, kept, unchecked and np.diag(found.fit.fisher).max() > 1)

@@ -23,12 +23,13 @@ from scatterscope.scene.noise import Noise, fit_noise, without_misfits
 from scatterscope.scene.outlines import radial_excess
 from scatterscope.scene.tracks import Track, fit_track, target_window
 from scatterscope.stats.blocks import block_count, thinned
-from scatterscope.stats.jackknife import others
 
 #: Pixel values that are fitted, for a still and for a moving target, and that tell which it is.
 STILL_VALUES, MOVING_VALUES, PILOT_VALUES = 6e6, 3e6, 5e5
 #: But never fewer frames than these.
 FEWEST_FITTED = 300
+#: Motion that takes longer than this many frames is drift.
+DRIFT_FRAMES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,13 +104,7 @@ def _trial(track: Track, separate: bool) -> _Trial:
     filters = matched_filters(slopes, track.mean, noise, allowed, centre)
     outputs = apply_filters(filters, np.arange(count), block, moves=track.aligned)
     # The filters' own noise shrinks what they read.
-    white = filters.white
-    gain = (
-        (others(white) * white).sum(axis=(0, 2, 3))
-        / ((white.mean(axis=0) ** 2).sum(axis=(1, 2)) + 1e-30)
-        / blocks
-    )
-    gain = gain.clip(0.3, 1)
+    gain = filters.purity.clip(0.3, 1)
     outputs = dataclasses.replace(
         outputs,
         values=outputs.values / gain,
@@ -121,7 +116,7 @@ def _trial(track: Track, separate: bool) -> _Trial:
 
 def _fast_squares(path: np.ndarray, correlation_time: float) -> np.ndarray:
     """In each frame, a measurement of the variance of what changes as fast as the noise does."""
-    lag = min(int(np.ceil(3 * (correlation_time - 1))) + 1, len(path) // 4)
+    lag = min(max(DRIFT_FRAMES, round(3 * correlation_time)), len(path) // 4)
     return np.resize((path[lag:] - path[:-lag]) ** 2 / 2, path.shape)
 
 

@@ -1,5 +1,6 @@
 """The information in the mean of a scan, at one point or along its range."""
 
+import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -61,7 +62,7 @@ class ScanModel:
             if (
                 separate
                 and model.central[1].measured is not None
-                and model.effects.bare.min() > 0.1
+                and ((model.effects.bare > 0.1) | model.effects.is_shift).all()
             ):
                 break
         outputs = model.central[1]
@@ -105,6 +106,14 @@ class ScanModel:
             distance <= np.quantile(distance, min(1, count / len(distance))) * 1.001
         )
         return filters, apply_filters(filters, near, self.block[near], reaches=reaches)
+
+    def along(self, points: np.ndarray) -> list[Information]:
+        """The information at each of `points`. Half as many blocks serve for so many."""
+        blocks = self.block.max() + 1
+        fewer = dataclasses.replace(
+            self, block=self.block % (blocks // 2 if blocks >= 16 else blocks)
+        )
+        return [fewer.at(point).information for point in points]
 
     def _shared_error(self, point: np.ndarray) -> np.ndarray:
         """The relative error of J from what frames of one label share, such as the stage's error."""

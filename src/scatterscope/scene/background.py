@@ -8,7 +8,7 @@ The gain is a static pattern that multiplies the target's light as well as the b
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
+from scipy import fft, ndimage, special
 
 from scatterscope.frames.binning import bin_frames
 from scatterscope.frames.prepared import PreparedFrames
@@ -54,22 +54,20 @@ def _ratio(lit: np.ndarray, plain: np.ndarray) -> float:
     """
     first, second = plain[::2].mean(axis=0), plain[len(plain) > 1 :: 2].mean(axis=0)
     change = lit + plain.mean(axis=0) - second
-    weights, excess, error = np.ones(first.shape), 0.0, np.inf
-    for _ in range(5):
+    excess, error = 0.0, np.inf
+    for _ in range(6):
+        left = change - excess * second
+        left -= np.median(left)
+        # The target is whatever does not fit.
+        size = ndimage.gaussian_filter(np.abs(left), 1)
+        weights = 1 / (1 + (size / (2.5 * np.median(size) + 1e-30)) ** 6)
         pattern = (first - np.average(first, weights=weights)) * weights
         energy = (pattern * second).sum()
         if not energy > 0.2 * (pattern * first).sum():
             return 1.0
         excess = float((pattern * change).sum() / energy)
-        left = change - excess * second
-        left -= np.median(left)
-        # The target is whatever does not fit.
-        size = np.abs(ndimage.gaussian_filter(left, 1))
-        weights = 1 / (1 + (size / (3 * np.median(size) + 1e-30)) ** 4)
-        error = (
-            np.sqrt(np.mean([(decoy * left * weights).sum() ** 2 for decoy in decoys(pattern)]))
-            / energy
-        )
+        chance = [(decoy * left * weights).sum() for decoy in decoys(pattern)]
+        error = np.sqrt(np.mean(np.square(chance))) / energy
     return float(np.clip(1 + excess * max(0, 1 - (2 * error / (excess + 1e-30)) ** 2), 0.05, 20))
 
 
@@ -100,8 +98,9 @@ def is_swapped(frames: np.ndarray, background: np.ndarray, support: np.ndarray) 
     energy = (change**2).sum() + 1e-300
     # With the target in the frames, this share is 1 but for the pattern that lies under it.
     share = (change * slopes[:, 0]).sum() / energy
-    chance = np.sqrt(np.mean([(change * decoy).sum() ** 2 for decoy in decoys(slopes[:, 0])]))
-    return bool(share < min(0.4, 1 - 3 * chance / energy))
+    spectra = fft.rfft2(change).conj() * fft.rfft2(slopes[:, 0])
+    chance = fft.irfft2(spectra.sum(axis=0), frames.shape).std()
+    return bool(share < min(0.4, 1 - 4 * chance / energy))
 
 
 def pattern_gain(
@@ -127,14 +126,21 @@ def pattern_gain(
             return 0.0
         return float((marks * roughness(image)[:, ::-1]).sum() / 2 / energy)
 
-    strength, gain = 0.0, np.ones(whole.shape)
-    for _ in range(4):
-        smooth = ndimage.gaussian_filter(target.mean(axis=0) / gain, 0.7)
-        strength += fit(contrast / gain, target / gain)
-        gain = (1 + strength * contrast.mean(axis=0)).clip(0.1)
-    error = np.sqrt(np.mean([fit(decoy, target / gain) ** 2 for decoy in decoys(contrast)]))
-    # A pattern either multiplies the target's light, with a strength of 1 or more, or it does not.
-    strength *= max(0.0, 1 - (error / (strength + 1e-30)) ** 2) * (strength > 2 * error)
-    doubt = min(error, 0.5) if strength or error > 0.3 else 0.0
-    gain = (1 + min(strength, 10) * contrast.mean(axis=0)).clip(0.1)
-    return gain, (gain + doubt * contrast.mean(axis=0)).clip(0.1)
+    # The pattern multiplies the target's light, with a strength of 1 or a little more, or it does not.
+    strength = fit(contrast, target)
+    error = 1.3 * np.sqrt(np.mean([fit(decoy, target) ** 2 for decoy in decoys(contrast)]))
+    if not error:
+        return np.ones(whole.shape), np.ones(whole.shape)
+    odds = (strength**2 - min(0, strength - 1) ** 2) / (2 * error**2)
+    chance = float(special.expit(odds - 1))
+    if chance > 0.5 and error < 0.25:
+        for _ in range(3):
+            gain = (1 + strength * contrast.mean(axis=0)).clip(0.1)
+            smooth = ndimage.gaussian_filter(target.mean(axis=0) / gain, 0.7)
+            strength += fit(contrast / gain, target / gain)
+        strength, other = min(strength, 10), strength + error
+    else:
+        strength = float(chance > 0.7)
+        other = 0.5 if 0.03 < chance < 0.97 else strength
+    gain, doubted = ((1 + s * contrast.mean(axis=0)).clip(0.1) for s in (strength, other))
+    return gain, doubted

@@ -21,8 +21,9 @@ from scatterscope.scene.unknowns import (
     Unknowns,
     fit_unknowns,
     misfitting_frames,
-    without_modes,
+    move_modes,
 )
+from scatterscope.stats.blocks import thinned
 from scatterscope.stats.correlation import typical_correlation_time
 
 #: No pixel, and no spatial frequency, is taken to be quieter than this share of what is usual for
@@ -73,6 +74,7 @@ class Noise:
     """`raw` holds the residuals over their deviation, and `calm` the same with the per-frame
     `unknowns` brought down to the size of noise. Where those are None, the two are one.
 
+    `series` is (frame, mode): the smoothest patterns of the noise alone, which a target feels most.
     `factor` is each pixel's variance over the law's, and `spectrum` that of each cosine.
     `optimism` is the factor by which weights that were fitted to these frames flatter them.
     """
@@ -82,6 +84,7 @@ class Noise:
     factor: np.ndarray
     raw: np.ndarray
     calm: np.ndarray
+    series: np.ndarray
     unknowns: Unknowns | None
     optimism: float
     spectrum: np.ndarray | None = None
@@ -104,15 +107,6 @@ class Noise:
     @cached_property
     def white(self) -> np.ndarray:
         return self.whiten(self.calm)
-
-    @cached_property
-    def series(self) -> np.ndarray:
-        """(frame, mode): the smoothest patterns of the noise, which are what a target feels."""
-        if not self.fitted.is_image:
-            return self.calm.reshape(len(self.calm), -1)[:, self.fitted.live.ravel()][:, :100]
-        modes = smooth_modes(self.factor.shape, 36, [1], [0])
-        rows, columns = modes.rows.astype(np.float32), modes.columns.astype(np.float32)
-        return (rows.T @ self.calm @ columns)[:, modes.index[:, 1], modes.index[:, 2]]
 
     @cached_property
     def correlation_time(self) -> float:
@@ -183,6 +177,14 @@ def pooled_law(fitted: Fitted, residuals: np.ndarray) -> NoiseLaw:
     return fit_noise_law(mean, some * some, count)
 
 
+def _smoothest(fitted: Fitted, z: np.ndarray) -> np.ndarray:
+    if not fitted.is_image:
+        return z.reshape(len(z), -1)[:, fitted.live.ravel()][:, :100]
+    modes = smooth_modes(fitted.live.shape, 36, [1], [0])
+    rows, columns = modes.rows.astype(np.float32), modes.columns.astype(np.float32)
+    return (rows.T @ z @ columns)[:, modes.index[:, 1], modes.index[:, 2]]
+
+
 def _pixel_noise(fitted: Fitted, residuals: np.ndarray) -> Noise:
     """Independent pixels with the variance of `residuals`."""
     law = pooled_law(fitted, residuals)
@@ -190,7 +192,7 @@ def _pixel_noise(fitted: Fitted, residuals: np.ndarray) -> Noise:
     factor, kept = smoothed(*_half_powers(residuals * weights, fitted.block), fitted.live)
     factor = factor.clip(min=QUIETEST_PIXEL if fitted.is_image else 1e-6).astype(np.float32)
     raw = fitted.residuals * (weights / np.sqrt(factor))
-    return Noise(fitted, law, factor, raw, raw, None, 1 + kept)
+    return Noise(fitted, law, factor, raw, raw, _smoothest(fitted, raw), None, 1 + kept)
 
 
 class Model(Protocol):
@@ -223,8 +225,12 @@ def without_misfits(
 def _calmed(noise: Noise) -> Noise:
     fitted = noise.fitted
     weights = noise.weights(fitted.mean)
-    unknowns, calm = fit_unknowns(fitted, noise.raw, weights)
-    return dataclasses.replace(noise, calm=without_modes(fitted, calm, weights), unknowns=unknowns)
+    unknowns, bare, kept = fit_unknowns(fitted, noise.raw, weights)
+    move_modes(fitted, bare, kept)
+    series = _smoothest(fitted, bare)
+    return dataclasses.replace(
+        noise, calm=np.add(bare, kept, out=kept), series=series, unknowns=unknowns
+    )
 
 
 def fit_noise(fitted: Fitted, separate: bool) -> Noise:
@@ -241,9 +247,13 @@ def fit_noise(fitted: Fitted, separate: bool) -> Noise:
             noise = _calmed(better)
     if not fitted.is_image:
         return _with_common_modes(noise)
-    some = slice(None, None, max(1, noise.calm.size // 3_000_000))
-    powers = _half_powers(cosines(noise.calm[some]), fitted.block[some])
-    spectrum, kept = smoothed(*powers, np.ones_like(fitted.live))
+    count = max(40, 3_000_000 // fitted.live.size)
+    some = thinned(np.arange(len(noise.calm)), count, runs=20)
+    powers = _half_powers(cosines(noise.calm[some]), np.arange(len(some)) * 20 // len(some))
+    # Pixels without light take more of white noise from some cosines than from others.
+    rows, columns = (fft.dct(np.eye(side), axis=0, norm="ortho") ** 2 for side in fitted.live.shape)
+    white = rows @ fitted.live @ columns.T + 1e-3
+    spectrum, kept = smoothed(powers[0] / white, powers[1] / white, np.ones_like(fitted.live))
     if np.ptp(spectrum) < 0.02 * spectrum.mean():
         return noise
     spectrum = (spectrum / spectrum.mean()).clip(min=QUIETEST_WAVE)

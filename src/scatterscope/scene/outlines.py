@@ -11,7 +11,7 @@ from scatterscope.scene.baseline import Baseline
 from scatterscope.scene.derivative import gradient
 
 #: Two peaks are separate if the image falls below this share of the lower one between them.
-SADDLE = 0.6
+SADDLE = 0.8
 #: A lesser peak is part of a ring if the typical height on its circle is this share of its own.
 RING = 0.35
 MOST_PEAKS = 400
@@ -48,7 +48,9 @@ def separate_cores(image: np.ndarray, least: float, seed: np.ndarray) -> np.ndar
             continue
         height, here = size[row, column], np.zeros(size.shape, bool)
         here[row, column] = True
-        high = image * np.sign(image[row, column]) > SADDLE * height
+        high = image * np.sign(image[row, column]) > max(
+            height / 2, min(SADDLE * height, height - 0.7 * least)
+        )
         part = joined(high, here)
         met = [n for n in np.unique(cores[part]).tolist() if n]
         if enclosed := [
@@ -127,5 +129,8 @@ class Roundness:
         noise = gradient(self.halves[0] - self.halves[1], 3) / self.unit / 2
         chance = 8 * np.sqrt(((noise**2).sum(axis=0) ** 2).sum())
         total = self.energy.sum()
-        is_round = whole.sum() > max(0.5 * total, chance) and fine.sum() > 0.2 * total
+        is_round = (
+            whole.sum() > max(0.5 * total, chance)
+            and fine.sum() > (0.2 if degree > 2 else 0.06) * total
+        )
         return (row, column) if is_round else None

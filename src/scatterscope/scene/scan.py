@@ -82,9 +82,9 @@ class Scan:
     def points(self, most: int) -> np.ndarray:
         """(point, 1) offsets along the range of a single parameter."""
         levels = np.unique(self.recording.offsets)
-        return (levels if len(levels) <= most else np.linspace(levels[0], levels[-1], most))[
-            :, None
-        ]
+        # A slope is poorly known at the very ends.
+        evenly = levels[0] + np.ptp(levels) * (np.arange(most) + 0.5) / most
+        return (levels if len(levels) <= most else evenly)[:, None]
 
 
 def _scan(recording: Recording, form: Spline | Design) -> Scan:

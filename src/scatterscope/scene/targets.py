@@ -180,7 +180,7 @@ def _standing_out(
         patterned = (flat.std(axis=1) > 3 * evidence.noise_level(stride)).any()
         raise NoTarget("static_background" if patterned else "no_target")
 
-    residual = plain.residual(clear, degree, max(0.6 * stride, scale * min(1, 25 * level / peak)))
+    residual = plain.residual(clear, degree, max(0.6 * stride, scale * min(1, 25 * noise / peak)))
     least = contrast * max(
         _spread(residual[channel][clear]), 2e-3 * np.abs(residual[channel]).max()
     )

@@ -24,7 +24,9 @@ from scatterscope.stats.blocks import BLOCKS, thinned
 from scatterscope.stats.jackknife import linear_pseudo_values
 
 #: Pixel values on which the image of a moving target is refined, before all frames are aligned.
-_PILOT_VALUES = 500_000
+_PILOT_VALUES = 300_000
+#: A window this wide can spare its rim, and follows every whole pixel of motion.
+ROOMY = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,42 +193,63 @@ def _align(
     pilot = np.arange(0, count, max(1, min(frames.light.size // _PILOT_VALUES, count // 150)))
     image = np.pad(frames.light.mean(axis=0), PAD, mode="edge")
     shifts, noise = start.astype(float), frames.light[:: count // 10].std(axis=0).min()
-    rounds = [pilot] * 7 + [np.arange(count)] * (3 if len(pilot) < count else 1)
-    settled = False
-    for turn, places in enumerate(rounds):
-        if settled and turn < 7:
-            continue
-        some, inner = frames.some(places), np.s_[PAD:-PAD, PAD:-PAD]
-        variance = law(np.pad(image[inner] + frames.static[0], PAD, mode="edge"))
+    inner, everything = np.s_[PAD:-PAD, PAD:-PAD], np.arange(count)
+
+    def evaluate(
+        places: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Template]:
+        some, variance = (
+            frames.some(places),
+            law(np.pad(image[inner] + frames.static[0], PAD, mode="edge")),
+        )
         template = _template(image, variance, law, noise / np.sqrt(len(places)))
         applied = np.round(shifts[places] * 64) / 64
         means, slopes = template.shifted(applied)
-        residuals = (some.light - means) * some.valid
-        corrections = template.corrections(applied, means, residuals)
-        if turn < len(rounds) - 1:
-            steps, error = _steps(some, means, slopes, law, cell)
-            total = whole[places] + applied + steps.clip(-0.8, 0.8)
-            centre, spread = total.mean(axis=0), total.var(axis=0)
-            share = 1 - np.sqrt((error / (spread + 1e-30)).clip(max=1))
-            moved = (centre + share * (total - centre) - whole[places]).clip(-2, 2)
-            settled = turn > 2 and bool(
-                (np.abs(moved - applied).mean(axis=0) < 0.006 + np.sqrt(error) / 4).all()
+        return applied, means, slopes, (some.light - means) * some.valid, template
+
+    def step(places: np.ndarray, rough: bool, refine: bool) -> bool:
+        """Move the frames' shifts, and say whether they had settled. Far from there, the noise
+        law would give the most weight to the wings, where the image fits worst."""
+        nonlocal image, law
+        some, (applied, means, slopes, residuals, template) = frames.some(places), evaluate(places)
+        steps, error = _steps(some, means, slopes, NoiseLaw(0, 1, 0, 0) if rough else law, cell)
+        total = whole[places] + applied + steps.clip(-0.8, 0.8)
+        share = 1 - np.sqrt((error / (total.var(axis=0) + 1e-30)).clip(max=1)) * (not rough)
+        moved = total.mean(axis=0) + share * (total - total.mean(axis=0)) - whole[places]
+        shifts[places] = moved.clip(-2, 2)
+        if refine:
+            rest = residuals - np.einsum(
+                "npij,np->nij", slopes, (shifts[places] - applied).astype(np.float32)
             )
-            shifts[places] = moved
-            rest = residuals - (slopes * steps[..., None, None].astype(np.float32)).sum(axis=1)
             law = _law(some, means, rest, cell)
-        if turn < 7 or turn == len(rounds) - 1:
-            image = image + corrections.mean(axis=0)
+            image = image + template.corrections(applied, means, rest * some.valid).mean(axis=0)
+        return bool((np.abs(moved - applied).mean(axis=0) < 0.006 + np.sqrt(error) / 4).all())
+
+    for turn in range(10):
+        if step(pilot, turn < 2, True) and turn > 3:
+            break
+    for turn in range(3 if len(pilot) < count else 0):
+        if step(everything, not turn, turn == 1) and turn:
+            break
+    applied, means, slopes, residuals, template = evaluate(everything)
+    corrections = template.corrections(applied, means, residuals)
+    image = image + corrections.mean(axis=0)
     return applied, image[inner], means, slopes, corrections[:, *inner], law
 
 
-def _without_fixed_pattern(view: View, index: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+def _fixed_pattern(view: View, index: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     """A target that travels shows what belongs to the camera's pixels, and not to it."""
     height, width = (side * view.stride for side in view.frames.shape[1:])
     pixel = view.cut(np.arange(height * width).reshape(1, height, width), index).ravel()
-    visits = np.bincount(pixel)[pixel]
-    pattern = np.bincount(pixel, residuals.ravel())[pixel] / visits * (visits >= 30)
-    return residuals - pattern.reshape(residuals.shape).astype(np.float32)
+    visits = np.bincount(pixel).clip(min=1)
+    mean, square = (
+        np.bincount(pixel, values.ravel()) / visits for values in (residuals, residuals**2)
+    )
+    often = visits >= 30
+    # It counts as far as it stands above the noise of so many visits.
+    size = np.median((mean**2 * visits / (square + 1e-30))[often]) / 0.455 if often.any() else 0
+    pattern = mean * often * max(0, 1 - 1.3 / max(size, 1))
+    return pattern[pixel].reshape(residuals.shape).astype(np.float32)
 
 
 def target_window(scene: Scene, target: Target) -> Window:
@@ -256,13 +279,9 @@ def fit_track(scene: Scene, index: np.ndarray, follow: bool = True) -> Track:
     motion = steps.var(axis=0) - variance * (1.5 + 5 / np.sqrt(len(index)))
     if motion.max() > 0.02**2:
         whole = start = np.zeros((len(index), 2), int)
-        smooth = ndimage.gaussian_filter(slopes[0], 0.7, axes=(1, 2)) * cell
-        wavenumber = np.sqrt(
-            (np.diff(smooth[0], axis=1) ** 2).sum() + (np.diff(smooth[1], axis=0) ** 2).sum()
-        ) / np.linalg.norm(smooth)
-        if np.sqrt(motion.max()) * wavenumber > 0.3:
-            start = _whole_shifts(frames, cell, 2 + 6 * np.sqrt(motion.max()))
-        if np.quantile(np.abs(start).max(axis=1), 0.99) >= 2:
+        if motion.max() > 0.25**2:
+            start = _whole_shifts(frames, cell, 2 + 5 * steps.std(axis=0).max())
+        if np.quantile(np.abs(start).max(axis=1), 0.97) >= (1 if min(cell.shape) >= ROOMY else 2):
             whole, start, path = start, whole, np.zeros((len(view), 2), int)
             path[index] = whole[:, ::-1]
             view = view.moved(path)
@@ -277,7 +296,9 @@ def fit_track(scene: Scene, index: np.ndarray, follow: bool = True) -> Track:
 
     residuals = (frames.light - means) * frames.valid
     if view.offsets is not None and not (background and background.lit):
-        residuals = _without_fixed_pattern(view, index, residuals) * frames.valid
+        steps = _steps(frames, means, slopes, law, cell)[0].astype(np.float32)
+        rest = residuals - (slopes * steps[..., None, None]).sum(axis=1)
+        residuals -= _fixed_pattern(view, index, rest * frames.valid) * frames.valid
     residuals -= residuals.mean(axis=0)
     residuals = bin_frames(residuals * np.float32(np.sqrt(len(index) / (len(index) - 1))), stride)
     usable = bin_frames((frames.valid.mean(axis=0) > 0.9) & cell, stride) > 0.5

@@ -60,9 +60,10 @@ def choose_transform(frames: np.ndarray) -> Transform:
     )
     # A coherent target's amplitude is smooth where its logarithm is not, so it gets a say.
     better = 6 * _non_gaussianity(best(typical)) < _non_gaussianity(root(typical))
-    return (
-        best if better and _non_gaussianity(best(bright)) < _non_gaussianity(root(bright)) else root
-    )
+    # Its 30 pixels must show that beyond chance: the root is right for photon counts.
+    chance = 4 * 12 / len(frames) / np.sqrt(30)
+    gain = _non_gaussianity(root(bright)) - _non_gaussianity(best(bright))
+    return best if better and gain > max(chance, 0.02) else root
 
 
 class Quantiles:

@@ -84,11 +84,12 @@ def _own(maps: np.ndarray, index: np.ndarray) -> np.ndarray:
 
 
 def fit_unknowns(
-    fitted: Fitted, z: np.ndarray, weights: np.ndarray, keep: float = 1.0
-) -> tuple[Unknowns, np.ndarray]:
-    """The unknowns in `z`, the residuals times `weights`, and `z` with at most `keep` times the
-    noise left in each direction."""
-    level, calm = float(fitted.mean[0][fitted.live].min()), np.empty_like(z)
+    fitted: Fitted, z: np.ndarray, weights: np.ndarray
+) -> tuple[Unknowns, np.ndarray, np.ndarray]:
+    """The unknowns in `z`, the residuals times `weights`; `z` without them; and their part of `z`,
+    brought down to the size of noise."""
+    level = float(fitted.mean[0][fitted.live].min())
+    bare, kept = np.empty((2, len(z), z[0].size), np.float32)
     size = int(np.clip(2**19 // z[0].size, 40, 400))
     values, errors = [], []
     for index in np.array_split(fitted.order, max(1, len(z) // size)):
@@ -99,27 +100,24 @@ def fit_unknowns(
         shared = len(design) == 1
         products = pixels @ design[0].T if shared else (design @ pixels[..., None])[..., 0]
         scores = (inverse @ products[..., None])[..., 0]
-        excess = 1 - keep / np.sqrt((scores**2).mean(axis=0)).clip(min=max(keep, 1e-30))
-        steps = ((scores * excess)[:, None] @ inverse).astype(np.float32)
-        pixels -= steps[:, 0] @ design[0] if shared else (steps @ design)[:, 0]
-        calm[index] = pixels.reshape(-1, *z.shape[1:])
+        small = scores / np.sqrt((scores**2).mean(axis=0)).clip(min=1)
+        steps = (np.stack([scores, small], axis=1) @ inverse).astype(np.float32)
+        parts = (steps.swapaxes(0, 1) @ design[0]) if shared else (steps @ design).swapaxes(0, 1)
+        bare[index], kept[index] = pixels - parts[0], parts[1]
         values.append((scores[:, None] @ inverse)[:, 0])
         errors.append(np.broadcast_to(inverse.mT @ inverse, (len(index), *inverse.shape[1:])))
     back = np.argsort(fitted.order)
-    return Unknowns(np.concatenate(values)[back], np.concatenate(errors)[back], level), calm
+    unknowns = Unknowns(np.concatenate(values)[back], np.concatenate(errors)[back], level)
+    return unknowns, bare.reshape(z.shape), kept.reshape(z.shape)
 
 
-def without_modes(fitted: Fitted, z: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """`z` less the mean's misfits, and less a few common modes if all the rest is white."""
-    values, count = z.reshape(len(z), -1), len(z)
+def move_modes(fitted: Fitted, bare: np.ndarray, kept: np.ndarray) -> None:
+    """Take the mean's misfits out of `bare`. If all but a few common modes are then white, move
+    those to `kept`, at the size of noise."""
+    values, count = bare.reshape(len(bare), -1), len(bare)
     if fitted.misfits is not None:
         basis = np.linalg.qr(fitted.misfits)[0].astype(np.float32)
-        # Along the slopes, such a function holds the noise that it was fitted from.
-        some = np.arange(0, count, count // 100)
-        slopes = (fitted.slopes(some) * _own(weights, some)[:, None]).mean(axis=0)
-        along = np.linalg.qr(slopes.reshape(len(slopes), -1).T)[0]
-        patterns = basis.T @ values
-        values -= basis @ (patterns - patterns @ along @ along.T)
+        values -= basis @ (basis.T @ values)
         values *= np.sqrt(count / (count - basis.shape[1]))
     few = values[:: max(1, min(values.size // 2_000_000, count // 300))]
     scores, patterns = principal_series(few, MOST_MODES + 1)
@@ -128,9 +126,9 @@ def without_modes(fitted: Fitted, z: np.ndarray, weights: np.ndarray) -> np.ndar
     edge = (1 + np.sqrt(fitted.live.sum() / len(few))) ** 2
     strong = variances > 1.5 * max(edge, variances[-1])
     if variances[-1] < 1.5 * edge and strong.any():
-        left = np.sqrt(edge / 2 / variances[strong]).astype(np.float32)
-        values -= values @ patterns[:, strong] * (1 - left) @ patterns[:, strong].T
-    return z
+        scores, patterns = values @ patterns[:, strong], patterns[:, strong].T
+        values -= scores @ patterns
+        kept += (scores / np.sqrt(variances[strong]) @ patterns).reshape(kept.shape)
 
 
 def misfitting_frames(fitted: Fitted, weights: np.ndarray, parameters: int) -> np.ndarray:
@@ -138,7 +136,7 @@ def misfitting_frames(fitted: Fitted, weights: np.ndarray, parameters: int) -> n
 
     So do those whose first so many `parameters` lie far from their labels.
     """
-    unknowns, z = fit_unknowns(fitted, fitted.residuals * weights, weights, keep=0)
+    unknowns, z, _ = fit_unknowns(fitted, fitted.residuals * weights, weights)
     pixels = z.reshape(len(z), -1)[fitted.order]
     scores = unknowns.values / np.sqrt(np.einsum("nii->ni", unknowns.errors))
     sizes = np.column_stack(
