@@ -192,14 +192,16 @@ def simulate_diffuser(
 
     Args:
         out: A folder. None keeps the frames in memory.
-        preset: "paper" (512×512, with its split), "half", "reduced" (128×128) or "fibre".
-        images: Your own objects, as amplitudes, in place of the built-in digits.
+        preset: "paper" (512×512, with its split), "half", "reduced" (128×128), "fibre",
+            or "memory" for incoherent light.
+        images: Your own objects, in place of the built-in digits. They are amplitudes or, in
+            incoherent light, intensities.
         objects: How many to use. The last `unseen_objects` are only in the test rows.
         diffusers: How many to use. The last `unseen_diffusers` are only in the test rows.
         displacements: Of the diffuser, in µm. All combinations with `defoci` are simulated.
         defoci: Of the camera, in µm.
         train_at: The (displacement, defocus) of the training rows. By default the first.
-        settings: Any other setting of `DiffuserBench` or `FibreBench`, or of `Camera`.
+        settings: Any other setting of `DiffuserBench`, `FibreBench`, `MemoryBench` or `Camera`.
     """
     check_output(out, overwrite, input_paths(images, {}), folder=True)
     data = design(

@@ -98,7 +98,10 @@ def _position(text: str) -> tuple[float, float]:
 def diffuser(
     out: Annotated[str, typer.Option(metavar="DIR", help="For frames, objects and manifest.csv.")],
     preset: Annotated[
-        str, typer.Option(help="reduced (128×128), half, paper (512×512, 33 GB) or fibre.")
+        str,
+        typer.Option(
+            help="reduced (128×128), half, paper (512×512, 33 GB), fibre, or memory (incoherent)."
+        ),
     ] = "reduced",
     images: Annotated[
         str | None, typer.Option(metavar="FRAMES", help="Your own objects, in place of digits.")
@@ -134,6 +137,10 @@ def diffuser(
     iris: Annotated[float | None, _bench("Its diameter (14000).", "UM")] = None,
     spacing: Annotated[float | None, _bench("A finer grid than the chosen one.", "UM")] = None,
     modes: Annotated[int | None, _bench("Of the fibre (1,000).")] = None,
+    object_size: Annotated[float | None, _bench("Memory: the object's side (64).", "PX")] = None,
+    grain: Annotated[float | None, _bench("Memory: the speckle's grain (3).", "PX")] = None,
+    memory_range: Annotated[float | None, _bench("Memory: the effect's reach (100).", "PX")] = None,
+    vignetting: Annotated[float | None, _bench("Memory: log(middle / corner) (1).")] = None,
     diffuser_seed: Annotated[int | None, _bench("Chooses the set of diffusers (0).")] = None,
     brightness: Annotated[float | None, _bench("Mean counts for a white object (10,000).")] = None,
     pixels: Annotated[int | None, _camera("The frame's side.")] = None,
@@ -147,7 +154,7 @@ def diffuser(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Objects seen through diffusers or a multimode fibre, with a manifest."""
+    """Objects seen through diffusers or a fibre, in laser or incoherent light, with a manifest."""
     options = {name: value for name, value in locals().items() if name != "as_json"}
     options["train_at"] = [_position(text) for text in train_at or []]
     from scatterscope.api.simulate import simulate_diffuser

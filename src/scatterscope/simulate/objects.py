@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from scatterscope.core.errors import InputError, require_range
 from scatterscope.core.extras import import_extra
@@ -24,6 +24,16 @@ def digits(count: int = DIGITS) -> tuple[np.ndarray, np.ndarray]:
     labels = pd.Series(table[:, -1])
     chosen = table[np.lexsort((labels, labels.groupby(labels).cumcount()))[:count]]
     return chosen[:, :-1].reshape(-1, 28, 28), chosen[:, -1]
+
+
+def letters(text: str, side: int) -> np.ndarray:
+    """Each character as a uint8 image, white on black."""
+    font, images = ImageFont.load_default(1.15 * side), []
+    for character in text:
+        image = Image.new("L", (side, side))
+        ImageDraw.Draw(image).text((side / 2, 0.9 * side), character, 255, font, anchor="ms")
+        images.append(np.asarray(image))
+    return np.stack(images)
 
 
 def amplitudes(images: FrameStack, count: int, shape: tuple[int, int]) -> np.ndarray:

@@ -12,8 +12,9 @@ from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import InputError, require_range
 from scatterscope.simulate.diffuser import DiffuserBench
 from scatterscope.simulate.fibre import FibreBench
+from scatterscope.simulate.memory import MemoryBench
 
-Bench = DiffuserBench | FibreBench
+Bench = DiffuserBench | FibreBench | MemoryBench
 
 #: (diffuser displacement, camera defocus) in µm. Both are positive along the light.
 Position = tuple[float, float]
@@ -88,6 +89,7 @@ PRESETS: dict[str, tuple[Bench, Protocol]] = {
     "half": (DiffuserBench(object_width=2048.0, distance=50_000.0, pixels=256), _FEWER),
     "paper": (DiffuserBench(), Protocol(400, 50, 350, 5, 1, _PAPER_TRAINING, _PAPER_TEST)),
     "fibre": (FibreBench(), Protocol(2000, 200, 0, 1, 0)),
+    "memory": (MemoryBench(), Protocol(10, 0, 0, 1, 0)),
 }
 
 
