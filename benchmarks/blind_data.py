@@ -56,11 +56,19 @@ def _screen(rng, side):
     return np.exp(2j * np.pi * rng.random((side, side))).astype(np.complex64)
 
 
-def coherent(image, rng, pixels=512, band=0.4, electrons=500):
-    """The far field of the object's light on a diffuser. Its spectrum reaches `band` cycles/px."""
+def coherent(image, rng, pixels=512, band=0.4, electrons=500, tilt=0):
+    """The far field of the object's light on a diffuser. Its spectrum reaches `band` cycles/px.
+
+    With `tilt`, each quarter of the frame sees the nearer sides of the object brighter.
+    """
     side = round(band * pixels)
     field = np.sqrt(resized(image, side)) * _screen(rng, side)
     light = abs(fft.fft2(field, (2 * pixels, 2 * pixels))) ** 2
+    ramp = tilt * np.linspace(-0.5, 0.5, side, dtype=np.float32)
+    for down, right in np.ndindex(2, 2) if tilt else []:
+        seen = field * np.exp((2 * down - 1) * ramp[:, None] + (2 * right - 1) * ramp)
+        quarter = np.s_[down * pixels : (down + 1) * pixels, right * pixels : (right + 1) * pixels]
+        light[quarter] = abs(fft.fft2(seen, light.shape)[quarter]) ** 2
     light = ndimage.gaussian_filter(light, 0.8, mode="wrap")
     return _camera(light.reshape(pixels, 2, pixels, 2).mean((1, 3)), rng, electrons)
 

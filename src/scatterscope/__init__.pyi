@@ -1,3 +1,4 @@
+from .api.blind import demo_blind as demo_blind
 from .api.blind import reconstruct_blind as reconstruct_blind
 from .api.bound import estimate_bound as estimate_bound
 from .api.demo import demo as demo

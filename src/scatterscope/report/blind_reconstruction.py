@@ -55,7 +55,8 @@ def _confidence(result: BlindReconstruction) -> Plot:
 
 def plots(result: BlindReconstruction, truths: np.ndarray | None = None) -> list[Plot]:
     many = result.frames > len(result.examples)
-    return [_steps(result, truths), *[_confidence(result)] * many]
+    steps = [_steps(result, truths)] if result.examples else []
+    return [*steps, *[_confidence(result)] * many]
 
 
 def write(folder: Path, result: BlindReconstruction, truths: np.ndarray | None = None) -> None:

@@ -38,5 +38,5 @@ def gallery_plot(
         axes.spines[:].set_visible(False)
 
     inches = 0.75 * (side / 56) ** 0.5
-    size = (max(7.5, 1.2 + inches * len(columns)), 0.6 + inches * len(rows))
+    size = (max(7.5, 1.6 + inches * len(columns)), 0.6 + inches * len(rows))
     return Plot(name, title, caption, pd.DataFrame(mosaic.round(3)), paint, size)

@@ -10,7 +10,7 @@ from scatterscope.reconstruct.blind.images import Recovery, ramp
 from scatterscope.reconstruct.blind.speckle import Speckle
 from scatterscope.reconstruct.blind.spectrum import USUAL_TRANSFER, Spectrum, Starts
 
-STARTS, FINALISTS, STEPS = 32, 10, 300
+STARTS, FINALISTS, STEPS = 36, 10, 300
 #: A start counts 1/e as much in the mean if its cost is this share above the lowest.
 TOLERANCE = 0.05
 #: Standard deviations by which one way up must lead.

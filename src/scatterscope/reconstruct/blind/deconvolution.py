@@ -43,6 +43,7 @@ class Deconvolution:
 
     def __init__(self, speckle: Speckle, extent: Pair) -> None:
         self.extent, self.device, band = extent, speckle.device, speckle.band(2e-4)
+        self.band = max(speckle.band(4e-3))
         reach = [min(math.ceil(ROOM / 2 * extent[n]), speckle.shape[n] // 4) for n in (0, 1)]
         rows, columns = (
             min(2 * lags, fast_size(min(max(16, 4.2 * lags * limit), ROOM * MOST_CELLS)))

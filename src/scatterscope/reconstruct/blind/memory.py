@@ -29,6 +29,8 @@ BUDGET = 1e8
 NARROW, WIDE = 0.65, 0.9
 #: An answer whose phases are this like a point's is a bare speckle.
 POINT = 0.9
+#: So is one that spans fewer samples than this, at two to the finest period that the frame shows.
+FEWEST_CELLS = 8
 #: Confidences at which an answer earns a box of its own, and ends the search.
 PROMISING, CONVINCING = 0.6, 0.87
 #: That box's side over the answer's.
@@ -52,11 +54,16 @@ def _recovery(
         torch.fft.fftshift(torch.fft.irfft2(power, frame.grid))
         for power in (frame.modulus.square(), power_of(torch.fft.rfft2(image)))
     )
+    cells = (
+        2
+        * frame.band
+        * max(n * c for n, c in zip(images.bounds(image)[1], frame.cell, strict=True))
+    )
     return Recovery(
         image=image,
         cell=frame.cell,
         confidence=max(0.0, expected) * (1 - 0.6 * doubt) * bool(image.any()),
-        featureless=point > POINT,
+        featureless=point > POINT or cells < FEWEST_CELLS,
         upright=upright,
         measured=measured,
         fitted=fitted,
@@ -106,7 +113,7 @@ def _attempts(speckle: Speckle, seed: int) -> Iterator[Recovery]:
             phases = frame.projected(generator)[:4]
             agreement = _agreement([frame.finished(each, WIDE) for each in phases])
             turns = [frame.iterate(turn, 1, NARROW) for turn in (phases[0], phases[0].conj())]
-            yield _recovery(frame, phases[0], 0.9 - 2 * (1 - agreement), 0.0, False)
+            yield _recovery(frame, phases[0], 0.85 - 2 * (1 - agreement), 0.0, False)
             phase = max(turns, key=lambda turn: turn[1])[0]
         phase = frame.iterate(phase, MOST_STEPS, NARROW, ceiling=ceiling, positive=positive)[0]
         found = _checked(frame, phase)

@@ -1,14 +1,15 @@
 """Objects for a whole recording: settle what its frames share, then recover each."""
 
 import math
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
 from scatterscope.core.errors import InputError, require_choice
+from scatterscope.core.findings import Finding
 from scatterscope.core.parallel import parallel_map
 from scatterscope.core.progress import track
 from scatterscope.frames.prepared import PreparedFrames
@@ -21,6 +22,7 @@ from scatterscope.reconstruct.blind.result import (
     findings_of,
 )
 from scatterscope.reconstruct.blind.speckle import Speckle
+from scatterscope.scene.screen import screen
 
 SMALLEST_FRAME, LARGEST_FRAME, MOST_FRAMES = 64, 8192, 20_000
 #: Frames that settle the geometry and the camera's transfer function, and that the report shows.
@@ -31,12 +33,33 @@ SKEWNESS = (0.8, 1.7)
 #: The least and the greatest side of the images.
 SIDES = (128, 512)
 EXAMPLE_PIXELS = 192
+UNKNOWN = {"confidence": 0, "outcome": "", "upright": False, "width": np.nan, "height": np.nan}
+
+Example = dict[str, np.ndarray]
 
 
-def _read(
-    frames: PreparedFrames, places: Iterable[int], device: torch.device
-) -> Iterator[torch.Tensor]:
-    return (torch.from_numpy(frames.read(n, n + 1)[0]).to(device) for n in places)
+class _Screened:
+    """Frames with their bad pixels repaired. A broken one keeps its place, as None."""
+
+    def __init__(self, frames: PreparedFrames, device: torch.device) -> None:
+        self.frames, self.clean, self.device = frames, screen(frames, alike=False), device
+        self.places = {number: place for place, number in enumerate(self.clean.index.tolist())}
+        self.copies = frames.copies()
+
+    def __getitem__(self, place: int) -> torch.Tensor | None:
+        source, kept = self.clean, self.places.get(int(self.frames.index[place]))
+        # Each frame is recovered on its own, so a copy of an earlier one does no harm.
+        copy = kept is None and self.copies[place]
+        if copy and np.isfinite(self.frames.unchecked(place, place + 1)).all():
+            source, kept = self.frames, place
+        if kept is None:
+            return None
+        frame = torch.from_numpy(source.read(kept, kept + 1)[0]).to(self.device)
+        return frame if frame.max() > frame.min() else None
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for finding in self.clean.findings if finding.code != "repeated_frames"]
 
 
 def _geometry(pilots: list[Speckle], skewness: float, seed: int) -> str:
@@ -45,11 +68,6 @@ def _geometry(pilots: list[Speckle], skewness: float, seed: int) -> str:
     # No deconvolution makes a laser's speckle more skewed than it is, so it shows only a point.
     found = any(memory.recover(speckle, seed).believable for speckle in pilots[:3])
     return "memory" if found else "coherent"
-
-
-def _nothing() -> Recovery:
-    black = torch.zeros(4, 4)
-    return Recovery(black, (1.0, 1.0), 0.0, True, False, black, black)
 
 
 def _canvas(believed: list[Recovery]) -> tuple[float, int]:
@@ -62,7 +80,7 @@ def _canvas(believed: list[Recovery]) -> tuple[float, int]:
     return field / side, side
 
 
-def _example(frame: torch.Tensor, recovery: Recovery) -> dict[str, np.ndarray]:
+def _example(frame: torch.Tensor, recovery: Recovery) -> Example:
     top, left = (max(0, n - EXAMPLE_PIXELS) // 2 for n in frame.shape)
     piece = frame[top : top + EXAMPLE_PIXELS, left : left + EXAMPLE_PIXELS]
     field = max(n * cell for n, cell in zip(recovery.measured.shape, recovery.cell, strict=True))
@@ -74,10 +92,17 @@ def _example(frame: torch.Tensor, recovery: Recovery) -> dict[str, np.ndarray]:
     return {name: panel.cpu().numpy().copy() for name, panel in panels.items()}
 
 
-def _outcome(recovery: Recovery) -> str:
-    if recovery.believable:
-        return "recovered"
-    return "no_object" if recovery.featureless else "not_recovered"
+def _row(recovery: Recovery | str) -> dict[str, Any]:
+    """A frame's part of the table, from its recovery or from why none was tried."""
+    if isinstance(recovery, str):
+        return {"confidence": 0.0, "outcome": recovery}
+    if recovery.featureless:
+        return {"confidence": 0.0, "outcome": "no_object"}
+    if not recovery.believable:
+        return {"confidence": recovery.confidence, "outcome": "not_recovered"}
+    height, width = recovery.size
+    row = {"confidence": recovery.confidence, "outcome": "recovered", "upright": recovery.upright}
+    return row | {"width": width, "height": height}
 
 
 def _check(frames: PreparedFrames, geometry: str) -> None:
@@ -103,53 +128,47 @@ def recover(
     """Each frame may show another object, through another diffuser, on the same bench."""
     _check(frames, geometry)
     settings = {"geometry": geometry}
-    shown = np.unique(np.linspace(0, len(frames) - 1, PILOTS).round().astype(int)).tolist()
+    screened = _Screened(frames, device)
+    usable = np.flatnonzero(np.isin(frames.index, screened.clean.index))
+    shown = np.unique(usable[np.linspace(0, len(usable) - 1, PILOTS).round().astype(int)]).tolist()
     with parallel_map(device) as each:
-        lit = (frame for frame in _read(frames, shown, device) if frame.max() > frame.min())
-        pilots = list(each(lambda frame: Speckle(frame), lit))
+        lit = (frame for place in shown if (frame := screened[place]) is not None)
+        pilots = [pilot for pilot in each(lambda frame: Speckle(frame), lit) if pilot.is_speckle]
         # Frames of noise alone have no skewness, and must not outvote the rest.
         skewness = float(np.quantile([pilot.skewness for pilot in pilots] or [0], 0.75))
         geometry = _geometry(pilots, skewness, seed) if geometry == "auto" else geometry
         transfer = None
         if geometry == "coherent":
-            pilots = [pilot for pilot in pilots if pilot.skewness >= min(0.5, skewness / 2)]
-            fits = each(lambda pilot: coherent.fit_transfer(pilot, seed), pilots)
-            transfer = coherent.shared_transfer(
-                list(track(fits, "Fitting the camera", len(pilots)))
-            )
+            clear = [pilot for pilot in pilots if pilot.skewness >= skewness / 2]
+            fits = each(lambda pilot: coherent.fit_transfer(pilot, seed), clear)
+            transfer = coherent.shared_transfer(list(track(fits, "Fitting the camera", len(clear))))
         del pilots
 
-        def work(item: tuple[int, torch.Tensor]) -> tuple[Recovery, dict[str, np.ndarray]]:
+        def work(item: tuple[int, torch.Tensor | None]) -> tuple[Recovery | str, Example | None]:
             place, frame = item
-            if frame.max() == frame.min():
-                found = _nothing()
-            elif transfer is None:
-                found = memory.recover(Speckle(frame), seed)
+            if frame is None:
+                return "left_out", None
+            if not (speckle := Speckle(frame)).is_speckle:
+                return "not_speckle", None
+            if transfer is None:
+                found = memory.recover(speckle, seed)
             else:
-                found = coherent.recover(Speckle(frame), transfer.to(device), seed)
-            example = _example(frame, found) if place in shown else {}
+                found = coherent.recover(speckle, transfer.to(device), seed)
+            example = _example(frame, found) if place in shown else None
             return replace(found, measured=frame.new_empty(0), fitted=frame.new_empty(0)), example
 
-        results = each(work, enumerate(_read(frames, range(len(frames)), device)))
+        results = each(work, ((place, screened[place]) for place in range(len(frames))))
         found, examples = zip(*track(results, "Recovering objects", len(frames)), strict=True)
 
-    scale, side = _canvas([recovery for recovery in found if recovery.believable])
+    believed = {
+        place: r for place, r in enumerate(found) if isinstance(r, Recovery) and r.believable
+    }
+    scale, side = _canvas(list(believed.values()))
     objects = np.zeros((len(found), side, side), np.float32)
-    sizes = np.full((len(found), 2), np.nan)
-    for place, recovery in enumerate(found):
-        if recovery.believable:
-            image = images.framed(recovery.image, recovery.cell, (scale, scale), (side, side))
-            objects[place], sizes[place] = image.cpu().numpy(), recovery.size
-    table = pd.DataFrame(
-        {
-            "frame": frames.index,
-            "confidence": [0.0 if r.featureless else r.confidence for r in found],
-            "outcome": [_outcome(r) for r in found],
-            "upright": [r.believable and r.upright for r in found],
-            "width": sizes[:, 1],
-            "height": sizes[:, 0],
-        }
-    )
+    for place, r in believed.items():
+        objects[place] = images.framed(r.image, r.cell, (scale, scale), (side, side)).cpu().numpy()
+    rows = [{"frame": n, **UNKNOWN, **_row(r)} for n, r in zip(frames.index, found, strict=True)]
+    table = pd.DataFrame(rows)
     return BlindReconstruction(
         frames=len(frames),
         height=side,
@@ -164,8 +183,8 @@ def recover(
         upright=table["upright"].to_numpy(),
         table=table,
         objects=objects,
-        examples={place: examples[place] for place in shown},
-        findings=(*frames.findings, *findings_of(table, geometry)),
+        examples={place: example for place, example in enumerate(examples) if example},
+        findings=(*screened.findings, *findings_of(table, geometry)),
         preparation=frames.describe(),
         settings=settings,
         seed=seed,

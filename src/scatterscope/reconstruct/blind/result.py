@@ -70,6 +70,10 @@ def _named(numbers: pd.Series, total: int) -> str:
 def findings_of(table: pd.DataFrame, geometry: str) -> list[Finding]:
     """What the user must know of the frames in `table`."""
     consequences = {
+        "not_speckle": (
+            "does not look like speckle: it has too few grains, or they are not distributed as "
+            "speckle's are. Its image is black. Choose an area of even speckle with --region."
+        ),
         "no_object": (
             "shows no more than a point, a plain patch of light or noise would. Either there is no "
             "object, or it is too fine, too complex or too large to leave a trace. Its image is "

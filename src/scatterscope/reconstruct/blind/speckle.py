@@ -16,6 +16,7 @@ BRIGHTEST = 10.0
 #: Standard deviations by which a correlation must stand out, among some 10⁵ that are tried.
 SIGNIFICANT = 6.0
 RINGS = 100
+FEWEST_GRAINS = 100
 
 Pair = tuple[float, float]
 
@@ -84,10 +85,12 @@ def fluctuations(frame: torch.Tensor, width: float) -> torch.Tensor:
     The camera's gain and offset drop out, and so do its stripes along rows and columns.
     """
     varying = frame - frame.mean()
+    varying /= varying.abs().max().clamp(1e-37)
     varying -= _local_fit(varying, width, 2)
     for _ in range(2):
         variance = _local_fit(varying.square(), width, 0)
-        spread = (variance + 0.1 * variance.mean()).sqrt().clamp(1e-30)
+        # The last term keeps rounding errors small in a frame that is all envelope.
+        spread = (variance + 0.1 * variance.mean() + 1e-9).sqrt()
         varying = varying.clamp(-BRIGHTEST * spread, BRIGHTEST * spread)
     varying /= spread
     varying -= varying.mean(0)
@@ -122,10 +125,33 @@ class Speckle:
         self.correlation = torch.fft.irfft2(self.power, self.shape)
 
     @cached_property
+    def _moments(self) -> Pair:
+        """Skewness and excess kurtosis: medians over the lit ninths, which an edge cannot sway."""
+        squared = self.image.square()
+        second, third, fourth = (
+            F.adaptive_avg_pool2d(power[None], 3).flatten()
+            for power in (squared, squared * self.image, squared.square())
+        )
+        lit = second >= 0.5 * second.max()
+        skewness, kurtosis = (third / second**1.5)[lit], (fourth / second**2 - 3)[lit]
+        return float(skewness.median().nan_to_num()), float(kurtosis.median().nan_to_num())
+
+    @property
     def skewness(self) -> float:
         """That of the speckle without the camera's noise: 2 for one polarisation of a laser."""
-        signal = self.correlation[0, 0] - self.floor
-        return float(self.image.pow(3).mean() / signal.clamp(0.2 * self.correlation[0, 0]) ** 1.5)
+        signal = 1 - self.floor / max(float(self.correlation[0, 0]), 1e-30)
+        return self._moments[0] / max(signal, 0.5) ** 1.5
+
+    @cached_property
+    def is_speckle(self) -> bool:
+        """Whether the frame has many grains, whose brightness follows about a gamma law.
+
+        That law has a skewness from 0 to 2, and an excess kurtosis of 1.5 times its square.
+        """
+        skewness, kurtosis = self._moments
+        grains = 4 * self.power.sum() ** 2 / self.power.square().sum().clamp(1e-30)
+        varied = bool(grains > FEWEST_GRAINS and self.correlation[0, 0] > 0.01)
+        return varied and -0.5 < skewness < 3 and kurtosis < 2.5 * skewness**2 + 2
 
     def spectrum(self, reach: Shape, flat: float = 0.0) -> torch.Tensor:
         return smoothed_spectrum(self.correlation, reach, flat)

@@ -31,8 +31,10 @@ USUAL_TRANSFER = (-2.0, 0.0, 0.0)
 STIFFNESS = (0.1, 1.0, 0.3, 0.0, 0.1)
 #: Limits on the cells along the object's longer side.
 FEWEST_CELLS, MOST_CELLS = 18, 112
+#: The band that an undersampled speckle is allowed, in cycles per pixel.
+FOLDED = 0.57
 #: Steps of length `RATE`, shaken by `SHAKE`, on an object whose brightest cells are 1.
-RATE, SHAKE = 0.3, 0.15
+RATE, SHAKE = 0.15, 0.08
 #: Differences under this count as a smooth slope, and not as an edge.
 SLOPE = 0.1
 
@@ -75,9 +77,10 @@ class Spectrum:
         cells = 2 * max(band) * 1.8 * max(speckle.lag_extent(0.005))
         reach = min(MOST_CELLS, max(FEWEST_CELLS, cells)) / (2 * max(band))
         self.reach = reach = fast_size(min(max(24, reach), min(speckle.shape) / 6))
-        rows, columns = (min(reach, math.ceil(2.1 * reach * limit + 1)) for limit in band)
+        # A spectrum that reaches half a cycle per pixel may go on beyond it, and fold back.
+        rows, columns = (math.ceil(2.1 * reach * (b if b < 0.46 else FOLDED) + 1) for b in band)
         self.box: Shape = (rows, columns)
-        rows, columns = (min(2 * reach, fast_size(2 * n + 2)) for n in self.box)
+        rows, columns = (fast_size(2 * n) for n in self.box)
         self.grid: Shape = (rows, columns)
         self.unit = float(speckle.correlation[0, 0])
         self.power = self.binned(speckle.correlation)
@@ -86,23 +89,41 @@ class Spectrum:
         y, x = (offsets(n, device) / reach for n in self.grid)
         squared, difference = y[:, None] ** 2 + x**2, y[:, None] ** 2 - x**2
         self.transfer_terms = torch.stack([squared, difference, squared**2]).flatten(1)
-        self.floor_terms = torch.stack([torch.ones_like(squared), squared]).flatten(1)
-        self.weights = (squared > 0).float()
+        seen = (1 - (1 - y.abs()).abs())[:, None] ** 2 + (1 - (1 - x.abs()).abs()) ** 2
+        self.floor_terms = torch.stack([torch.ones_like(seen), seen]).flatten(1)
+        self.folds = [self._folding(n) for n in self.grid]
+        self.once = 1 / self._fold(torch.ones_like(squared))
+        self.weights = (squared > 0) * self.once
         # Power far under the typical one, or beside a far brighter bin, is not to be trusted.
-        typical = self.power.square().sum() / self.power.sum()
+        self.total = (self.power * self.once).sum()
+        typical = (self.power.square() * self.once).sum() / self.total
         self.cushion = 0.02 * typical.clamp(1e-3) + 0.05 * nearby(self.power, 5).clamp(0)
         self.target = (self.power.clamp(0) + self.cushion).log()
         # The prior weighs more against noisier bins, and in proportion to the object's size.
         noise = (reach / 24) ** 2 * 512**2 / speckle.pixels
         self.smoothness = 3 * noise**0.75 * max(self.box) / 22
 
+    def _folding(self, bins: int) -> torch.Tensor | None:
+        """Which bins along an axis are one bin of the camera, if any are."""
+        if bins <= 2 * self.reach:
+            return None
+        place = offsets(bins, self.speckle.device) % (2 * self.reach)
+        return (place[:, None] == place).float()
+
+    def _fold(self, power: torch.Tensor) -> torch.Tensor:
+        rows, columns = self.folds
+        power = power if rows is None else rows @ power
+        return power if columns is None else power @ columns
+
     def binned(self, correlation: torch.Tensor) -> torch.Tensor:
         whole = smoothed_spectrum(correlation, (self.reach, self.reach))
         return middle(whole, *self.grid) / self.unit
 
     def starts(self, count: int, transfer: torch.Tensor, generator: torch.Generator) -> Starts:
-        rows, columns = (taper(torch.linspace(-0.9, 0.9, n).to(transfer), 0) for n in self.box)
-        noise = torch.rand(count, *self.box, generator=generator, device=transfer.device)
+        """Random blotches. Fine noise would average away, and leave every start the same."""
+        rows, columns = (taper(torch.linspace(-0.9, 0.9, n).to(transfer), 0.5) for n in self.box)
+        noise = torch.rand(count, 1, 6, 6, generator=generator, device=transfer.device)
+        noise = F.interpolate(noise**3, self.box, mode="bilinear")[:, 0]
         floor = self.power.flatten().quantile(0.05).clamp(1e-2).log()
         camera = torch.cat([transfer, floor[None], torch.zeros_like(floor)[None]])
         return Starts(noise * rows[:, None] * columns, camera.repeat(count, 1), noise[:, 0, 0])
@@ -116,16 +137,16 @@ class Spectrum:
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """gain · T · O ⋆ O, with the gain that gives the frame's variance; and that gain."""
         correlation = torch.fft.irfft2(power_of(modes).mul_(self.lag_window), self.grid)
-        signal, total = correlation.clamp_(0).mul_(transfer), self.power.sum()
-        wanted = (total - floor.sum((1, 2), keepdim=True)).clamp(0.1 * total)
-        gain = wanted / signal.sum((1, 2), keepdim=True).clamp(1e-9)
+        signal = correlation.clamp_(0).mul_(transfer)
+        wanted = (self.total - floor.flatten(1) @ self.once.flatten()).clamp(0.1 * self.total)
+        gain = wanted[:, None, None] / signal.sum((1, 2), keepdim=True).clamp(1e-9)
         return signal.mul_(gain), gain
 
     def fitted(self, starts: Starts) -> torch.Tensor:
         """The spectrum of the first of `starts`."""
         transfer, floor = self._camera(starts.camera[:1])
         modes = torch.fft.rfft2(starts.objects[:1], self.grid)
-        return (self._signal(modes, transfer, floor)[0] + floor)[0]
+        return (self._fold(self._signal(modes, transfer, floor)[0]) + floor)[0]
 
     def misfit(self, fitted: torch.Tensor) -> float:
         """The rms residual of log P where the power is, over what noise alone would leave."""
@@ -151,13 +172,15 @@ class Spectrum:
                 base = floor + self.cushion
             modes = torch.fft.rfft2(objects, self.grid)
             signal, gain = self._signal(modes, transfer, floor)
-            modelled = signal + base
-            residual = modelled.log().sub_(self.target).mul_(self.weights)
+            modelled = self._fold(signal) + base
+            residual = modelled.log().sub_(self.target)
+            # A bin that the grid holds twice has half the weight, and each copy moves both.
             pull = residual / modelled
+            pull[:, 0, 0] = 0
             # The gain undoes any change of the total.
             pull -= (pull * signal).sum((1, 2), keepdim=True) / signal.sum((1, 2), keepdim=True)
             if step % 4 == 0:
-                parts = ((signal, self.transfer_terms), (floor, self.floor_terms))
+                parts = ((signal, self.transfer_terms), (floor * self.once, self.floor_terms))
                 slope = torch.cat([(pull * part).flatten(1) @ terms.T for part, terms in parts], 1)
                 slope += stiffness * (camera - usual)
                 drift.lerp_(slope, 0.3)
@@ -174,7 +197,7 @@ class Spectrum:
                 width = math.sqrt(3) * SHAKE * heat * (left - 0.2) / 0.8
                 objects += gradient.uniform_(-width, width, generator=generator)
             objects.clamp_(0, 1)
-        cost = residual.square().sum((1, 2)) / 2 + self.smoothness * variation
+        cost = (residual.square() * self.weights).sum((1, 2)) / 2 + self.smoothness * variation
         return Starts(objects, camera, cost.nan_to_num(math.inf))
 
     def lead(self, image: torch.Tensor, camera: torch.Tensor) -> float:
@@ -186,7 +209,7 @@ class Spectrum:
         speckle, (transfer, floor) = self.speckle, self._camera(camera[None])
         modes = torch.fft.rfft2(image, self.grid)
         signal, gain = self._signal(modes[None], transfer, floor)
-        level = (signal + floor + self.cushion)[0]
+        level = (self._fold(signal) + floor + self.cushion)[0]
         measured, expected = [], []
         for axis, view in enumerate(((-1, 1), (1, -1))):
             ramp = torch.linspace(-1, 1, speckle.image.shape[axis]).to(image).view(view)
@@ -196,10 +219,14 @@ class Spectrum:
             place = torch.arange(self.box[axis]).to(image).view(view)
             tilted = torch.fft.rfft2(image * place, self.grid)
             change = torch.fft.irfft2((tilted * modes.conj()).real * self.lag_window, self.grid)
-            expected.append(change * (gain * transfer)[0] / level)
+            expected.append(self._fold(change * (gain * transfer)[0]) / level)
         # Neither a change of the whole spectrum's level nor one of T counts.
         shapes = self.transfer_terms[:2].view(2, *self.grid)
-        other = torch.cat([signal, signal * shapes, floor]).div(level).flatten(1)
+        other = (
+            torch.cat([self._fold(torch.cat([signal, signal * shapes])), floor])
+            .div(level)
+            .flatten(1)
+        )
         basis = torch.linalg.qr(other.T).Q
         ours, theirs = (
             (flat := torch.stack(part).flatten(1)) - flat @ basis @ basis.T
