@@ -1,6 +1,6 @@
 """Train reconstructors, or reuse those in FOLDER, and score them on the test rows.
 
-    python benchmarks/reconstruct_accuracy.py FOLDER measured|paper|reduced|fibre MODEL...
+    python benchmarks/reconstruct_accuracy.py FOLDER measured|kinds|paper|reduced|fibre MODEL...
 
 A MODEL is an architecture, perhaps with steps, as in unet:500. "spectrum" gets extra objects, and
 "own" is the same model without them. Times are CPU seconds, reading included.

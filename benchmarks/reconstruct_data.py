@@ -46,9 +46,21 @@ def simulated(preset, folder):
     return path, objects[shown], table.assign(label=labels[shown]), objects[protocol.objects :]
 
 
+def other_kinds():
+    """The measured pairs of 1, 4 and 7, to test on rounder digits through the unseen diffuser."""
+    table = pd.read_csv(MEASURED / "manifest.csv")
+    number = table["object"].str.extract(r"(\d+)")[0].astype(int)
+    trained = (table["split"] == "train") & table["label"].isin([1, 4, 7])
+    tested = (table["diffuser"] == 3) & (number > 250) & table["label"].isin([0, 2, 3, 5, 6, 8])
+    paths = {name: [str(MEASURED / path) for path in table[name]] for name in ("speckle", "object")}
+    return table.assign(**paths)[trained | tested]
+
+
 def dataset(name, folder):
     """The arguments that give the pairs, and the extra objects."""
     if name == "measured":
         return {"manifest": MEASURED / "manifest.csv"}, MEASURED / "extra-objects.npz"
+    if name == "kinds":
+        return {"manifest": other_kinds()}, None
     frames, objects, table, extra = simulated(name, folder)
     return {"manifest": frames, "objects": objects, "table": table}, extra

@@ -47,6 +47,9 @@ def test_another_kind_or_format_is_refused(path, monkeypatch):
         read_model(path, "reconstructor")
     with pytest.raises(InputError, match="do not make"), open_model(path, "localiser") as stored:
         torch.nn.Linear(2, 2).load_state_dict(stored.tensors)
-    monkeypatch.setattr(files, "FORMAT_VERSION", 2)
-    with pytest.raises(InputError, match="model format 1 is unknown"):
+    monkeypatch.setitem(files.FORMAT_VERSIONS, "localiser", 9)
+    assert read_model(path).format_version < 9
+    write_model(path, "localiser", {}, TENSORS, overwrite=True)
+    monkeypatch.undo()
+    with pytest.raises(InputError, match="model format 9 is unknown"):
         read_model(path)

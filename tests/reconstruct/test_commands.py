@@ -5,7 +5,8 @@ import tifffile
 import torch
 
 import scatterscope as ss
-from scatterscope.reconstruct.objects import duplicates
+from scatterscope.reconstruct.objects import fingerprints
+from scatterscope.reconstruct.scores import pcc
 from scatterscope.simulate.objects import digits
 from scatterscope.simulate.protocol import PRESETS, Protocol, frames
 
@@ -44,9 +45,9 @@ def test_the_default_sees_through_an_unseen_diffuser(spectrum, manifest, cli, tm
 
 
 def test_copies_of_test_objects_never_reach_the_synthesis(spectrum, bench):
-    tested = torch.tensor(bench["objects"][-15:])
     assert spectrum[0].extra_objects_dropped >= 15
-    assert not duplicates(tested, spectrum[0].model.members["spectrum"].pool).any()
+    learnt = spectrum[0].model.fingerprints.numpy()
+    assert not np.isin(fingerprints(torch.tensor(bench["objects"][-15:])), learnt).any()
 
 
 def test_test_rows_change_nothing_and_a_seed_repeats(bench):
@@ -127,6 +128,20 @@ def test_another_fibre_is_flagged(fibre):
     assert ss.evaluate_reconstructor(default.model, **through(2)).table["outside"].all()
 
 
+def test_confidence_follows_objects_that_leave_their_place_in_a_fibre(fibre):
+    objects = digits(430)[0][330:]
+    shots = Protocol(100, 0, 0, 1, 0).shots()
+    withheld = []
+    for shift in (0, 2, 4, 7):
+        shown = np.roll(objects, shift, 2)
+        answer = fibre[1].model.assess(frames(PRESETS["fibre"][0], shown, shots))
+        scores = pcc(torch.tensor(answer.objects), torch.tensor(shown > 127).float()).numpy()
+        withheld.append(answer.outside.mean())
+        if (kept := ~answer.outside).sum() >= 5:
+            assert answer.confidence[kept].mean() == pytest.approx(scores[kept].mean(), abs=0.1)
+    assert withheld[0] < 0.05 and withheld[-1] > 0.9
+
+
 def test_shuffled_pairs_are_noticed(bench):
     rng = np.random.default_rng(0)
     shuffled = bench | {"objects": rng.permutation(bench["objects"])}
@@ -147,7 +162,7 @@ def test_large_grey_objects_and_the_stored_preparation(tmp_path):
     assert (
         result.ssim > 0.9
         and result.pcc > 0.97
-        and result.training_positions == {"z$<b>": [0, 1, 3, 2]}
+        and result.training_positions == {"z$<b>": [0, 1, 2, 3]}
     )
     assert "z$<b>" not in (tmp_path / "report" / "report.html").read_text()
     live = ss.load_model(tmp_path / "m").assess(speckle[:2]).objects

@@ -78,11 +78,10 @@ def block_paths(
 
 
 def _learnt_objects(sample: Sample) -> list[torch.Tensor]:
-    """The training objects, and the extra ones that the spectrum model keeps, as uint8."""
+    """The objects of the training rows, as uint8. A model does not keep its extra objects."""
     examples = sample.examples
     own = examples.objects[examples.shown[sample.training].unique()]
-    pool = getattr(sample.model.lead, "pool", own[:0]).cpu()
-    return [part for part in (*own.split(1024), *pool.split(1024)) if len(part)]
+    return list(own.split(1024))
 
 
 def nearest_training(

@@ -18,7 +18,8 @@ from scatterscope.core.output import PathLike, atomic_file
 from scatterscope.core.results import plain
 from scatterscope.core.version import __version__
 
-FORMAT_VERSION = 1
+#: The format in which each kind of model is written, where that is not 1. Older ones still open.
+FORMAT_VERSIONS = {"reconstructor": 2}
 
 _DAMAGED = "{}: the model file is damaged ({}). Copy it again from its source, or train again."
 
@@ -30,6 +31,7 @@ class ModelFile:
     kind: str
     settings: dict[str, Any]
     tensors: dict[str, torch.Tensor]
+    format_version: int
 
 
 def digest(*parts: object) -> str:
@@ -62,7 +64,7 @@ def write_model(
     stored = {
         name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
     }
-    record = {"kind": kind, "format_version": FORMAT_VERSION, "version": __version__}
+    record = {"kind": kind, "format_version": FORMAT_VERSIONS.get(kind, 1), "version": __version__}
     header = json.dumps({**record, "settings": plain(settings)})
     metadata = {"scatterscope": header, "sha256": _checksum(header, stored)}
     with atomic_file(out, overwrite) as path:
@@ -91,14 +93,14 @@ def read_model(path: PathLike, kind: str | None = None) -> ModelFile:
     if metadata.get("sha256") != _checksum(metadata["scatterscope"], tensors):
         raise InputError(_DAMAGED.format(path, "its checksum does not match"))
     header = json.loads(metadata["scatterscope"])
-    if header["format_version"] != FORMAT_VERSION:
+    if header["format_version"] not in range(1, FORMAT_VERSIONS.get(header["kind"], 1) + 1):
         raise InputError(
             f"{path}: model format {header['format_version']} is unknown to scatterscope "
             f"{__version__}. Install scatterscope {header['version']}, which wrote it."
         )
     if kind not in (None, header["kind"]):
         raise InputError(f"{path}: holds a {header['kind']}, but this needs a {kind}.")
-    return ModelFile(header["kind"], header["settings"], tensors)
+    return ModelFile(header["kind"], header["settings"], tensors, header["format_version"])
 
 
 @contextmanager

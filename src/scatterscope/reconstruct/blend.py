@@ -6,9 +6,12 @@ import scipy.special
 import torch
 from torch import nn
 
+from scatterscope.reconstruct.objects import blurred
 from scatterscope.reconstruct.scores import pcc
 
 MEMBERS = ("spectrum", "unet", "ridge")
+#: Widths of blur to try, as shares of the objects' side.
+BLURS = (0.0, 0.01, 0.015, 0.02, 0.025)
 Outputs = dict[str, torch.Tensor]
 
 
@@ -24,17 +27,19 @@ def sharpness(probabilities: torch.Tensor) -> torch.Tensor:
 
 
 class Blend(nn.Module):
-    """A weighted mean of the members, then a logistic calibration."""
+    """A weighted mean of the members, a blur for their error of place, and a calibration."""
 
     shares: torch.Tensor
     calibration: torch.Tensor
     optimism: torch.Tensor
+    blur: torch.Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("shares", torch.zeros(len(MEMBERS)))
         self.register_buffer("calibration", torch.tensor([1.0, 0.0, 0.0]))
         self.register_buffer("optimism", torch.tensor(1.0))
+        self.register_buffer("blur", torch.tensor(0.0))
 
     @property
     def members(self) -> dict[str, float]:
@@ -42,7 +47,8 @@ class Blend(nn.Module):
         return {n: s for n, s in zip(MEMBERS, self.shares.tolist(), strict=True) if s > 0}
 
     def _mixed(self, outputs: Outputs) -> torch.Tensor:
-        return torch.stack([share * outputs[name] for name, share in self.members.items()]).sum(0)
+        mean = torch.stack([share * outputs[name] for name, share in self.members.items()]).sum(0)
+        return blurred(mean, float(self.blur))
 
     def forward(self, outputs: Outputs) -> tuple[torch.Tensor, torch.Tensor]:
         """Pixels, and each frame's expected PCC."""
@@ -51,7 +57,7 @@ class Blend(nn.Module):
 
     def fit(self, outputs: Outputs, objects: torch.Tensor) -> None:
         """Fit to held-out frames. A member that would add little gets no share."""
-        pixels = torch.from_numpy(np.random.default_rng(0).integers(objects.numel(), size=200_000))
+        pixels = torch.from_numpy(np.random.default_rng(0).integers(objects.numel(), size=100_000))
         target = objects.flatten()[pixels].cpu().double().numpy()
         columns = torch.stack([output.flatten()[pixels] for output in outputs.values()], 1).cpu()
         shares = scipy.optimize.nnls((columns - columns.mean(0)).numpy(), target - target.mean())[0]
@@ -59,6 +65,22 @@ class Blend(nn.Module):
         self.shares.zero_()
         for name, share in zip(outputs, shares / shares.sum(), strict=True):
             self.shares[MEMBERS.index(name)] = share
+        scores = {}
+        for blur in BLURS:
+            self.blur.fill_(blur * max(objects.shape[1:]))
+            self._calibrate(outputs, pixels, target)
+            scores[blur] = float(pcc(self(outputs)[0], objects).mean()), self.calibration.clone()
+            if scores[blur][0] < max(score for score, _ in scores.values()):
+                break
+        blur = max(scores, key=lambda blur: scores[blur][0])
+        self.blur.fill_(blur * max(objects.shape[1:]))
+        self.calibration.copy_(scores[blur][1])
+        calibrated = self(outputs)[0]
+        self.optimism.copy_(
+            sharpness(calibrated).mean() / pcc(calibrated, objects).mean().clamp(1e-3)
+        )
+
+    def _calibrate(self, outputs: Outputs, pixels: torch.Tensor, target: np.ndarray) -> None:
         terms = _terms(self._mixed(outputs).flatten()[pixels]).cpu().double().numpy()
 
         def cross_entropy(weights: np.ndarray) -> tuple[float, np.ndarray]:
@@ -70,7 +92,3 @@ class Blend(nn.Module):
         bounds = [(0.02, 5), (0, 20), (-10, 10)]
         best = scipy.optimize.minimize(cross_entropy, [1.0, 0, 0], jac=True, bounds=bounds)
         self.calibration.copy_(torch.from_numpy(best.x))
-        calibrated = self(outputs)[0]
-        self.optimism.copy_(
-            sharpness(calibrated).mean() / pcc(calibrated, objects).mean().clamp(1e-3)
-        )

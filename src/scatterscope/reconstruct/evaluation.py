@@ -13,7 +13,12 @@ from scatterscope.core.findings import Finding
 from scatterscope.core.progress import track
 from scatterscope.core.results import DETAIL, Result
 from scatterscope.reconstruct import scores
-from scatterscope.reconstruct.holdout import group_names, novelty, partly_numeric, position_columns
+from scatterscope.reconstruct.holdout import (
+    group_names,
+    novelty,
+    partly_numeric,
+    training_positions,
+)
 from scatterscope.reconstruct.model import Reconstructor
 from scatterscope.reconstruct.objects import resize, truth, unit_range
 from scatterscope.reconstruct.pairs import Pairs
@@ -44,7 +49,7 @@ class Evaluation(Result):
     conditions: dict[str, list[dict[str, Any]]]
     #: A row for each frame: its row in the manifest, group, conditions, scores and confidence.
     table: pd.DataFrame = field(metadata=DETAIL)
-    #: Each numeric condition's value at each of the training positions.
+    #: Each numeric condition's value at each training position that the pairs list.
     training_positions: dict[str, list[float]]
     #: (bin, [pixels, summed prediction, summed truth]) of the headline group.
     reliability: np.ndarray = field(metadata=DETAIL)
@@ -117,16 +122,10 @@ def _gallery(model: Reconstructor, pairs: Pairs, places: np.ndarray, blocked: st
     return {"place": places} | {name: stack[order] for name, stack in images.items()}
 
 
-def _training_positions(model: Reconstructor, pairs: Pairs) -> dict[str, list[float]]:
-    trained = pd.DataFrame(model.experience.conditions)
-    names = [name for name in position_columns(pairs, model.experience.holdout) if name in trained]
-    positions = trained[names].drop_duplicates()
-    return {name: pd.to_numeric(positions[name], errors="coerce").tolist() for name in names}
-
-
 def evaluate(model: Reconstructor, pairs: Pairs, blocked: str | None = None) -> Evaluation:
     """Score the rows marked as test, or all rows if none is."""
     check_objects(model, pairs)
+    listed = training_positions(model, pairs)
     if pairs.is_test.any():
         pairs = pairs[pairs.is_test]
     objects, shown = pairs.distinct_objects()
@@ -185,7 +184,9 @@ def evaluate(model: Reconstructor, pairs: Pairs, blocked: str | None = None) -> 
         groups=groups,
         conditions=conditions,  # type: ignore[arg-type]
         table=beside(found, described),
-        training_positions=_training_positions(model, pairs),
+        training_positions={
+            name: listed.get(name, []) for name in training_positions(model, pairs)
+        },
         reliability=reliability[rows.copy()].sum(0).T.numpy(),
         gallery=_gallery(model, pairs, places, blocked),
         findings=tuple(findings),

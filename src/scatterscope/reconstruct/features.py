@@ -11,6 +11,8 @@ from scatterscope.reconstruct.objects import resize
 #: By name, one row a frame: "spectra", "envelope" and "small".
 Features = dict[str, torch.Tensor]
 
+#: The sides on which objects can be modelled, and the bins of a spectrum for the first of them.
+GRIDS = (32, 48, 64, 96)
 BINS = 48
 TILES = 4
 ENVELOPE = 12
@@ -53,10 +55,15 @@ class Sensor:
     window: int
     size: int
     downsizing: str = "bin"
+    #: The most pixels along a side of an object that the spectra resolve.
+    grid: int = GRIDS[0]
 
     @classmethod
-    def for_frames(cls, sample: torch.Tensor, downsizing: str) -> "Sensor":
-        """Choose the window so that the speckle's band fills the bins, whatever its grain."""
+    def for_frames(cls, sample: torch.Tensor, downsizing: str, grid: int = GRIDS[0]) -> "Sensor":
+        """Choose the window so that the speckle's band fills the bins, whatever its grain.
+
+        A finer `grid` widens the window, as far as the frame still holds five of them a side.
+        """
         side = min(sample.shape[1:])
         widest = min(side, max(BINS, side // 2)) // 2 * 2
         power = torch.stack([_window_power(f, widest, widest).mean((0, 1)) for f in sample]).mean(0)
@@ -68,11 +75,15 @@ class Sensor:
         window = 8 * round(0.33 * BINS / max(band, 1 / widest) / 8)
         size = min(128, max(32, 2 ** int(math.log2(side))))
         shape = (sample.shape[1], sample.shape[2])
-        return cls(shape, min(widest, max(BINS, window)), size, downsizing)
+        window = min(widest, max(BINS, window))
+        grid = max(
+            g for g in GRIDS if g == GRIDS[0] or g <= min(grid, GRIDS[0] * side / window / 5)
+        )
+        return cls(shape, window * grid // GRIDS[0] // 2 * 2, size, downsizing, grid)
 
     @property
     def bins(self) -> int:
-        return min(BINS, self.window)
+        return min(BINS * self.grid // GRIDS[0], self.window)
 
     @property
     def tiles(self) -> tuple[int, int]:

@@ -8,6 +8,7 @@ import torch
 
 from scatterscope.core.errors import InputError, require_choice
 from scatterscope.core.findings import Finding
+from scatterscope.reconstruct.conditions import concealed
 from scatterscope.reconstruct.model import Reconstructor
 from scatterscope.reconstruct.objects import fingerprints
 from scatterscope.reconstruct.pairs import Pairs
@@ -72,21 +73,35 @@ def novelty(
     """
     known = np.isin(fingerprints(objects), model.fingerprints.cpu().numpy())
     seen = pd.DataFrame({"object": known[shown.numpy()]}, pairs.table.index)
-    trained, medium = pd.DataFrame(model.experience.conditions).fillna(""), model.experience.holdout
-
-    def met(columns: list[str]) -> np.ndarray:
-        ours, theirs = (
-            pd.MultiIndex.from_frame(table[columns].map(str.casefold))
-            for table in (pairs.table, trained)
-        )
-        return ours.isin(theirs)
-
+    medium, trained = model.experience.holdout, _trained(model)
     if medium in pairs.conditions and medium in trained:
-        seen[medium] = met([medium])
-    positions = [name for name in position_columns(pairs, medium) if name in trained]
-    if positions and len(pd.concat([pairs.table, trained])[positions].drop_duplicates()) > 1:
-        seen["position" if medium != "position" else "setting"] = met(positions)
+        seen[medium] = was_met(model, pairs.table[[medium]])
+    if positions := [name for name in position_columns(pairs, medium) if name in trained]:
+        met = was_met(model, pairs.table[positions])
+        if not met.all() or len(trained[positions].drop_duplicates()) > 1:
+            seen["position" if medium != "position" else "setting"] = met
     return seen
+
+
+def _trained(model: Reconstructor) -> pd.DataFrame:
+    return pd.DataFrame(model.experience.conditions).fillna(concealed(""))
+
+
+def was_met(model: Reconstructor, conditions: pd.DataFrame) -> np.ndarray:
+    """For each row, whether training met this combination of values."""
+    ours, theirs = conditions.map(concealed), _trained(model)[conditions.columns]
+    return pd.MultiIndex.from_frame(ours).isin(pd.MultiIndex.from_frame(theirs))
+
+
+def training_positions(model: Reconstructor, pairs: Pairs) -> dict[str, list[float]]:
+    """Those positions of `pairs` that training met. The model cannot name any others."""
+    names = [n for n in position_columns(pairs, model.experience.holdout) if n in _trained(model)]
+    if not names:
+        return {}
+    positions = pairs.table[names].drop_duplicates()
+    return {
+        name: pd.to_numeric(positions[name][was_met(model, positions)]).tolist() for name in names
+    }
 
 
 def _numeric_cells(pairs: Pairs, medium: str | None) -> dict[str, np.ndarray]:

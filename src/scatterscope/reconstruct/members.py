@@ -11,7 +11,7 @@ from scatterscope.core.findings import Finding
 from scatterscope.reconstruct import ridge, spectral, synthesis
 from scatterscope.reconstruct.blend import Outputs
 from scatterscope.reconstruct.examples import Examples, some_rows
-from scatterscope.reconstruct.familiarity import REMEMBERED
+from scatterscope.reconstruct.familiarity import SUMMARISED
 from scatterscope.reconstruct.features import Features, take
 from scatterscope.reconstruct.holdout import Holdout
 from scatterscope.reconstruct.model import BATCH, Reconstructor
@@ -65,13 +65,13 @@ class Members:
             self._fit(list(self.members), self.fitted, self.held_out)
         else:
             self._choose()
-        self._remember(self.fitted)
+        self._summarise(self.fitted)
         if not self.refresh or len(self.held_out) >= FEWEST_TO_CALIBRATE:
             self._calibrate()
         validation = self._validate()
         if self.settings.refit:
             self._fit(list(self.members), self.examples, None)
-            self._remember(self.examples)
+            self._summarise(self.examples)
         return validation
 
     def _choose(self) -> None:
@@ -80,10 +80,15 @@ class Members:
         if self.arch in ("spectrum", "ridge"):
             members["ridge"] = ridge.Ridge(shrunk(model.canvas, ridge.GRID))
             if self.arch == "spectrum":
-                grid, rows = shrunk(model.canvas, spectral.GRID), some_rows(len(self.fitted), 32)
+                grid, rows = (
+                    shrunk(model.canvas, model.sensor.grid),
+                    some_rows(len(self.fitted), 32),
+                )
                 objects = resize(self.fitted.grey(rows), grid)
                 start = find_affine(model.sensor, objects, self.fitted.features["spectra"][rows])
-                members["spectrum"] = spectral.SpectrumModel(model.sensor, grid, start)
+                members["spectrum"] = spectral.SpectrumModel(
+                    model.sensor, grid, start, model.experience.binary
+                )
             self._fit(list(members), self.fitted, self.held_out)
             if self.arch == "ridge":
                 return
@@ -113,12 +118,12 @@ class Members:
             self.members["unet"].adopt(trained)
 
     def _objects_to_synthesise(self, test_objects: torch.Tensor) -> torch.Tensor:
-        """The extra objects on the spectrum model's grid, and those that it already holds."""
-        grid = shrunk(self.model.canvas, spectral.GRID)
+        """The extra objects on the spectrum model's grid and, in a refresh, imagined ones."""
+        grid = shrunk(self.model.canvas, self.model.sensor.grid)
         pool = _on_grid(self.extra, grid)
         if "spectrum" not in self.members:
             return pool
-        held = self.members["spectrum"].pool.cpu()
+        held = synthesis.imagined(self.members["spectrum"], 1024, self.trainer.seed).cpu()
         return torch.cat([held[~duplicates(held, test_objects)], pool])
 
     def _share(self, steps: int, held_out: Examples | None, first: float) -> int:
@@ -153,23 +158,25 @@ class Members:
         pool = self._pool
         if held_out is not None:
             pool = pool[~duplicates(pool, held_out.objects[held_out.shown.unique()])]
-        member.pool = torch.cat([pool, own]).unique(dim=0).to(self.trainer.device)
-        budget = self.settings.spectrum_steps(
-            len(self._pool) + len(self.examples.objects), self.refresh
-        )
+        pool = torch.cat([pool, own]).unique(dim=0).to(self.trainer.device)
+        budget = self.settings.spectrum_steps(self.refresh)
         # The optics have few parameters, and more frames than this add nothing to them.
-        examples = examples[some_rows(len(examples), min(600, 64 + budget // 2))]
-        synthesis.fit_optics(member, examples, min(400, 20 + budget // 6), self.trainer)
+        examples = examples[some_rows(len(examples), min(600, 64 + (budget or 1200) // 2))]
+        synthesis.fit_optics(member, examples, min(400, 20 + (budget or 1200) // 6), self.trainer)
         if held_out is not None:
             self.explained = synthesis.explained_variance(member, held_out)
             if self.explained < USABLE and not self.refresh:
                 del self.members["spectrum"]
                 return
-        steps, rate = self._share(budget, held_out, 0.2), 3e-4 if self.refresh else 2e-3
-        history = synthesis.fit_inverse(member, examples, held_out, steps, rate, self.trainer)
+        steps = budget and self._share(budget, held_out, 0.2)
+        if steps is None and held_out is None:
+            # Training on all rows takes as long as the held-out scores went on rising.
+            steps = int(self.history[-1]["step"])
+        rate = 3e-4 if self.refresh else 2e-3
+        history = synthesis.fit_inverse(member, pool, examples, held_out, steps, rate, self.trainer)
         if held_out is not None:
-            self.history = history.records
-            if not self.refresh:
+            self.history = history
+            if not self.refresh or len(held_out) >= FEWEST_TO_CALIBRATE:
                 synthesis.choose_refinement(member, held_out)
 
     def _batches(self) -> list[Features]:
@@ -183,10 +190,11 @@ class Members:
             known[name] = torch.cat([self.model.outputs(b, [name])[name] for b in self._batches()])
         return {name: known[name] for name in self.members}
 
-    def _remember(self, examples: Examples) -> None:
-        small = examples.features["small"][some_rows(len(examples), REMEMBERED)]
+    def _summarise(self, examples: Examples) -> None:
+        rows = some_rows(len(examples), SUMMARISED)
+        small, objects = examples.features["small"][rows], len(examples.shown[rows].unique())
         earlier = self.earlier.familiarity if self.earlier else None
-        self.model.familiarity.remember(small.to(self.truth), earlier)
+        self.model.familiarity.summarise(small.to(self.truth), objects, earlier)
 
     def _calibrate(self) -> None:
         model, outputs, new = self.model, self._outputs(), self.new_medium
@@ -194,6 +202,7 @@ class Members:
         seen = new if new.all() else ~new
         model.seen.fit({name: output[seen] for name, output in outputs.items()}, self.truth[seen])
         if self.refresh:
+            model.familiarity.admit(self.features["small"])
             return
         rows = new if new.any() else seen
         names = ["spectrum"] if trusted and not new.any() else outputs

@@ -17,6 +17,7 @@ from scatterscope.frames.preparation import Preparation
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.stack import Source
 from scatterscope.learn.files import open_model, prefixed, section, write_model
+from scatterscope.reconstruct import version1
 from scatterscope.reconstruct.blend import Blend, Outputs
 from scatterscope.reconstruct.familiarity import Familiarity
 from scatterscope.reconstruct.features import Features, Sensor, take
@@ -29,8 +30,8 @@ KIND = "reconstructor"
 BATCH = 32
 OUTSIDE = (
     "{} of {} frames lie outside what the model was trained on, so their reconstructions may look "
-    "plausible and be wrong. Check that the optics, the medium and the kind of object are as in "
-    "training, or refresh the model with `reconstruct train --from`."
+    "plausible and be wrong. Check that the optics, the medium and the objects' kind and place "
+    "are as in training, or refresh the model with `reconstruct train --from`."
 )
 
 
@@ -48,7 +49,7 @@ class Prediction(NamedTuple):
 
 @dataclass(frozen=True)
 class Experience:
-    """What a model was trained on. `conditions` lists each combination of values that it met."""
+    """What a model was trained on. `conditions` lists the combinations that it met, concealed."""
 
     arch: str
     object_shape: Shape
@@ -132,6 +133,9 @@ class Reconstructor(nn.Module):
                 else:
                     outputs = self.outputs(chosen, blend.members, blocked)
                 pixels[rows], confidence[rows] = blend(outputs)
+        confidence *= self.familiarity.trust(features["small"])
+        if "spectrum" in self.members:
+            confidence *= self.lead.in_place(features)
         return pixels, confidence.masked_fill(outside, torch.nan), outside, unusual
 
     def reconstruct(self, prepared: torch.Tensor, blocked: str | None = None) -> Prediction:
@@ -204,12 +208,16 @@ class Reconstructor(nn.Module):
             "members": {name: member.design for name, member in self.members.items()},
         }
         arrays = {name: torch.tensor(image) for name, image in self.preparation.arrays().items()}
-        tensors = prefixed(self.state_dict(), "model") | prefixed(arrays, "preparation")
+        state = self.state_dict() | self.familiarity.shareable().state_dict(prefix="familiarity.")
+        tensors = prefixed(state, "model") | prefixed(arrays, "preparation")
         write_model(out, KIND, settings, tensors, overwrite)
 
     @classmethod
     def load(cls, path: PathLike, device: str | torch.device = "auto") -> "Reconstructor":
         with open_model(path, KIND) as stored, torch.random.fork_rng(devices=[]):
+            weights, familiarity = section(stored.tensors, "model"), Familiarity()
+            if stored.format_version == 1:
+                familiarity = version1.migrate(stored.settings, weights)
             sensor, experience = stored.settings["sensor"], stored.settings["experience"]
             sensor["shape"] = tuple(sensor["shape"])
             experience["object_shape"] = tuple(experience["object_shape"])
@@ -219,12 +227,14 @@ class Reconstructor(nn.Module):
             for name, design in stored.settings["members"].items():
                 shape = tuple(design["shape"])
                 if name == "spectrum":
-                    model.members[name] = SpectrumModel(model.sensor, shape, design["start"])
+                    model.members[name] = SpectrumModel(
+                        model.sensor, shape, design["start"], model.experience.binary
+                    )
                 elif name == "unet":
                     model.members[name] = UNet(model.sensor.size, shape, Design(**design["design"]))
                 else:
                     model.members[name] = Ridge(shape)
-            weights = section(stored.tensors, "model")
+            model.familiarity = familiarity
             # The training decides the size of these.
             for name, buffer in model.named_buffers():
                 if not buffer.numel() and name in weights:

@@ -1,6 +1,7 @@
 """Objects: their scale, their identity, and new ones made by warping."""
 
 import hashlib
+import math
 
 import numpy as np
 import torch
@@ -26,6 +27,15 @@ def resize(images: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
         return F.avg_pool2d(images, (images.shape[1] // shape[0], images.shape[2] // shape[1]))
     shrinks = images.shape[1] > shape[0] or images.shape[2] > shape[1]
     return F.interpolate(images[:, None], tuple(shape), mode="bilinear", antialias=shrinks)[:, 0]
+
+
+def blurred(images: torch.Tensor, width: float) -> torch.Tensor:
+    """Under a Gaussian whose standard deviation is `width` pixels."""
+    if not width:
+        return images
+    places = (torch.arange(n).to(images) / width for n in images.shape[1:])
+    rows, columns = ((-(p[:, None] - p).square() / 2).clamp(-60).softmax(1) for p in places)
+    return rows @ images @ columns.T
 
 
 def unit_range(objects: np.ndarray) -> torch.Tensor:
@@ -74,6 +84,50 @@ def duplicates(candidates: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
         )
         found |= torch.cat([(part @ theirs.T).amax(1) > 0.99 for part in ours.split(1024)])
     return found
+
+
+def _moved(objects: torch.Tensor, linear: torch.Tensor, shift: torch.Tensor) -> torch.Tensor:
+    """Each object sampled at `linear` · place + `shift`, in half widths from its centre."""
+    maps = torch.cat([linear, shift[..., None]], 2)
+    grid = F.affine_grid(maps, [len(objects), 1, *objects.shape[1:]], align_corners=False)
+    return F.grid_sample(objects[:, None], grid, "bicubic", align_corners=False)[:, 0].clamp(0, 1)
+
+
+def shifted(objects: torch.Tensor, pixels: torch.Tensor) -> torch.Tensor:
+    """Each object moved by its (x, y) in `pixels`."""
+    identity = torch.eye(2).to(objects).expand(len(objects), 2, 2)
+    return _moved(objects, identity, -2 * pixels / pixels.new_tensor(objects.shape[:0:-1]))
+
+
+def _centres(objects: torch.Tensor) -> torch.Tensor:
+    """(x, y) of each object's centre of mass, in pixels."""
+    sums = (objects.sum(1), objects.sum(2))
+    moments = [part @ torch.arange(part.shape[1]).to(part) for part in sums]
+    return torch.stack(moments, 1) / objects.sum((1, 2))[:, None].clamp(1e-6)
+
+
+def strangers(objects: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    """Objects of no kind, with the strokes and the places of these: turned, in crossing pairs."""
+    count, options = len(objects), {"generator": generator, "device": objects.device}
+    angle = 2 * math.pi * torch.rand(count, **options)  # type: ignore[call-overload]
+    noise = torch.randn(count, 3, **options)  # type: ignore[call-overload]
+    cos, sin, mirror = angle.cos(), angle.sin(), noise[:, 0].sign()
+    turn = torch.stack([mirror * cos, -sin, mirror * sin, cos], 1).view(-1, 2, 2)
+    turned = _moved(objects, 1.1 * turn, 0.15 * noise[:, 1:])
+    paired = torch.maximum(
+        turned, turned.roll(1, 0) * (torch.arange(count) % 2).to(turned).view(-1, 1, 1)
+    )
+    moved = shifted(paired, _centres(objects) - _centres(paired))
+    return torch.where(moved.amax((1, 2), keepdim=True) > 0.5, moved, objects)
+
+
+def detail(objects: torch.Tensor, sides: tuple[int, ...]) -> int:
+    """The first of `sides` at which these objects lose next to nothing, or else the last."""
+    for side in sides:
+        coarse = resize(resize(objects, shrunk(objects.shape[1:], side)), objects.shape[1:])
+        if (standardised(coarse) * standardised(objects)).sum(1).mean() > 0.95:
+            break
+    return side
 
 
 def warp(objects: torch.Tensor, generator: torch.Generator, strength: float = 1.0) -> torch.Tensor:

@@ -123,7 +123,7 @@ class Optics(nn.Module):
         blur = (-self.radii * core**2).exp() + share * (-self.radii * halo**2).exp()
         scale = math.prod(self.padded) * self.centring * blur
         correlation = torch.fft.irfft2(modes * modes.conj() * scale, self.padded)
-        brightness = total / weights.mean((1, 2), keepdim=True)
+        brightness = total / weights.mean((-2, -1), keepdim=True)
         brightness = brightness / brightness.mean(1, keepdim=True)
         return correlation, self.tile_floor - 5 - 3 * self.dimming * brightness.log()
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from scatterscope.core.errors import InputError, require_choice, require_range
 from scatterscope.learn.schedule import steps_for_epochs
 from scatterscope.reconstruct.features import DOWNSIZING
-from scatterscope.reconstruct.unet import BATCH, DESIGNS, Design
+from scatterscope.reconstruct.unet import BATCH, DESIGNS, Design, training_gigabytes
 
 ARCHITECTURES = ("spectrum", *DESIGNS, "ridge")
+MOST_GIGABYTES = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +17,8 @@ class Settings:
 
     Attributes:
         arch: "spectrum" (the default), "unet", "unet-paper" or "ridge".
-        steps: Optimiser steps of each network. By default they follow the amount of data.
+        steps: Optimiser steps of each network. By default the spectrum model stops when its
+            held-out scores do, and a U-net's steps follow the amount of data.
         epochs: The U-net's budget as passes over the pairs, in place of `steps`.
         holdout: The condition that names the medium, or "none". By default "diffuser".
         binary: Whether to predict the objects cut at half their range, rather than grey levels.
@@ -55,11 +57,18 @@ class Settings:
             raise InputError("Give --steps or --epochs, not both.")
 
     def check_for(self, arch: str) -> None:
-        """Refuse settings that `arch` would ignore."""
+        """Refuse settings that `arch` would ignore, or could not train."""
         plain = Settings()
         for name in ("epochs", "bottleneck", "skips", "width", "growth", "learning_rate"):
             if arch not in DESIGNS and getattr(self, name) != getattr(plain, name):
                 raise InputError(f"{name} is a setting of the U-nets. Add --arch unet, or drop it.")
+        if self.width or self.growth:
+            gigabytes = training_gigabytes(self.design(arch))
+            if gigabytes > MOST_GIGABYTES:
+                raise InputError(
+                    f"A U-net of this width and growth needs up to {gigabytes:,.0f} GB to train, "
+                    f"and the limit is {MOST_GIGABYTES} GB. Lower them."
+                )
 
     def design(self, arch: str) -> Design:
         """The U-net of `arch`. The default model falls back on the slim one."""
@@ -76,5 +85,6 @@ class Settings:
             return steps_for_epochs(self.epochs or 100, pairs, BATCH)
         return min(4000, max(100, steps_for_epochs(20 if refresh else 60, pairs, BATCH)))
 
-    def spectrum_steps(self, objects: int, refresh: bool) -> int:
-        return self.steps or (600 if refresh else min(10_000, 2000 + 5 * objects))
+    def spectrum_steps(self, refresh: bool) -> int | None:
+        """None leaves it to the held-out scores."""
+        return self.steps or (600 if refresh else None)

@@ -5,11 +5,11 @@ import torch.nn.functional as F
 from torch import nn
 
 from scatterscope.reconstruct.features import ENVELOPE, Features, Sensor
-from scatterscope.reconstruct.objects import Shape
+from scatterscope.reconstruct.free_fit import free_fit, offset
+from scatterscope.reconstruct.objects import Shape, shifted
 from scatterscope.reconstruct.optics import CHUNK, Optics
+from scatterscope.reconstruct.scores import pcc
 
-#: Objects are modelled with at most this many pixels along a side.
-GRID = 32
 CODE = 384
 WIDTH = 512
 REFINEMENT_STEPS = 10
@@ -67,19 +67,26 @@ class SpectrumModel(nn.Module):
     whitening: torch.Tensor
     zoom: torch.Tensor
     refinement: torch.Tensor
-    pool: torch.Tensor
+    freedom: torch.Tensor
+    scatter: torch.Tensor
+    place_error: torch.Tensor
 
-    def __init__(self, sensor: Sensor, shape: Shape, start: list[list[float]]) -> None:
+    def __init__(
+        self, sensor: Sensor, shape: Shape, start: list[list[float]], binary: bool
+    ) -> None:
         super().__init__()
-        self.shape, self.design = shape, {"shape": shape, "start": start}
+        self.shape, self.binary, self.design = shape, binary, {"shape": shape, "start": start}
         self.optics = Optics(sensor, shape, start)
         self.network = Inverse(shape[0] * shape[1])
         for name in ("centre", "basis", "gain", "offset", "noise", "whitening", "zoom"):
             self.register_buffer(name, torch.empty(0))
         # The share of the refinement that validation found useful.
         self.register_buffer("refinement", torch.tensor(0.0))
-        # The objects to synthesise from, kept so that a refresh does not forget them.
-        self.register_buffer("pool", torch.empty(0, *shape, dtype=torch.uint8))
+        # The same for the free fit, and the share of the misfit that it seldom removes there.
+        self.register_buffer("freedom", torch.empty(0))
+        # The variance of a bin about the optics, and the rms of `offset` on held-out frames.
+        self.register_buffer("scatter", torch.tensor(1.0))
+        self.register_buffer("place_error", torch.empty(0))
 
     def code(self, features: Features, blocked: str | None = None) -> torch.Tensor:
         """A blocked branch is held at its mean over the training objects."""
@@ -133,10 +140,59 @@ class SpectrumModel(nn.Module):
             change = change - rate * mean / (square.sqrt() + 0.5)
         return change[:, :-1].view_as(logits)
 
+    def refined(self, features: Features) -> tuple[torch.Tensor, torch.Tensor]:
+        """Objects that stay near the network's, and the log zoom."""
+        logits, code, log_zoom = self.estimate(features)
+        if self.refinement > 0:
+            chunks = zip(*(part.split(2 * CHUNK) for part in (logits, code, log_zoom)), strict=True)
+            logits = logits + self.refinement * torch.cat([self.correction(*c) for c in chunks])
+        return logits.sigmoid(), log_zoom
+
+    def freed(
+        self, features: Features, objects: torch.Tensor, log_zoom: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The free fit from `objects`, and the share of their misfit that it removed."""
+        chunks = zip(
+            *(p.split(CHUNK) for p in (features["spectra"], objects, log_zoom)), strict=True
+        )
+        fits = [
+            free_fit(self.optics, spectra, start, zoom, self.zoom, self.scatter, self.binary)
+            for spectra, start, zoom in chunks
+        ]
+        freed, gain = map(torch.cat, zip(*fits, strict=True))
+        return freed, gain
+
+    def mixed(self, objects: torch.Tensor, freed: torch.Tensor, gain: torch.Tensor) -> torch.Tensor:
+        """Validation's share of the free fit, and all of it where the spectra call for it."""
+        share, usual = self.freedom
+        called_for = (2 * (gain / usual - 1)).clamp(0, 1)
+        return objects.lerp(freed, (share + (1 - share) * called_for)[:, None, None])
+
+    def offsets(self, features: Features) -> tuple[torch.Tensor, torch.Tensor]:
+        """The network's objects, and the (x, y) by which the tiles would move them."""
+        logits, _, log_zoom = self.estimate(features)
+        chunks = zip(
+            *(p.split(CHUNK) for p in (features["spectra"], logits.sigmoid(), log_zoom)),
+            strict=True,
+        )
+        return logits.sigmoid(), torch.cat([offset(self.optics, *chunk) for chunk in chunks])
+
+    def in_place(self, features: Features) -> torch.Tensor:
+        """The PCC that is left of a perfect answer if the object is where the tiles put it.
+
+        The network learns where the training objects lay, and draws every object there.
+        """
+        if not len(self.place_error):
+            return features["spectra"].new_ones(len(features["spectra"]))
+        objects, offsets = self.offsets(features)
+        chance = (2 * self.place_error) ** 2 / offsets.square().sum(1, keepdim=True).clamp(1e-9)
+        return pcc(shifted(objects, offsets * (1 - chance).clamp(0)), objects).clamp(0, 1)
+
     def forward(self, features: Features, blocked: str | None = None) -> torch.Tensor:
         """Blocking a branch also blocks the refinement, which would fit what was blocked."""
-        logits, *rest = self.estimate(features, blocked)
-        if blocked is None and self.refinement > 0:
-            chunks = zip(*(part.split(2 * CHUNK) for part in (logits, *rest)), strict=True)
-            logits = logits + self.refinement * torch.cat([self.correction(*c) for c in chunks])
-        return logits.sigmoid()
+        if blocked is not None:
+            return self.estimate(features, blocked)[0].sigmoid()
+        objects, log_zoom = self.refined(features)
+        if not len(self.freedom):
+            return objects
+        return self.mixed(objects, *self.freed(features, objects, log_zoom))

@@ -1,6 +1,7 @@
 """Training the spectrum model: fit the optics, then learn from objects that were never shown."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,12 +9,11 @@ import torch
 import torch.nn.functional as F
 
 from scatterscope.core.progress import track
-from scatterscope.learn.loop import History
 from scatterscope.learn.precision import fast_precision
 from scatterscope.learn.schedule import Step
 from scatterscope.reconstruct.examples import Examples, some_rows
 from scatterscope.reconstruct.features import ENVELOPE, Features, take
-from scatterscope.reconstruct.objects import as_bytes, resize, truth, warp
+from scatterscope.reconstruct.objects import as_bytes, blurred, resize, strangers, truth, warp
 from scatterscope.reconstruct.optics import CHUNK, OpticsTask
 from scatterscope.reconstruct.scores import pcc
 from scatterscope.reconstruct.spectral import CODE, ZOOM_UNIT, Inverse, SpectrumModel, flatten
@@ -27,6 +27,9 @@ MAX_SYNTHETIC = 1_000_000
 MEASURED = 8
 #: The fit's residuals come from its own diffusers, so another one is taken to miss by more.
 NOISE_MARGIN = 1.2
+#: Steps of the first round, the most rounds, and the gain in held-out PCC that earns another.
+#: Each round gains about half of the last one's, and refinement makes up for most of the rest.
+FIRST_ROUND, ROUNDS, WORTH_A_ROUND = 200, 5, 0.02
 
 #: Codes, flat uint8 objects and log zooms.
 Lessons = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
@@ -75,19 +78,21 @@ def explained_variance(model: SpectrumModel, examples: Examples) -> float:
 
 
 class _Source:
-    """Synthetic objects from the model's pool, with their zooms and modelled features."""
+    """Synthetic objects from a uint8 `pool`, with their zooms and modelled features."""
 
-    def __init__(self, model: SpectrumModel, seed: int) -> None:
-        self.model, self.device = model, model.pool.device
+    def __init__(self, model: SpectrumModel, pool: torch.Tensor, seed: int) -> None:
+        self.model, self.pool, self.device = model, pool, pool.device
         self.generator = torch.Generator(self.device).manual_seed(seed)
 
     def draw(self, count: int) -> tuple[torch.Tensor, torch.Tensor]:
-        pool = self.model.pool
+        pool = self.pool
         options: Any = {"generator": self.generator, "device": self.device}
         objects = pool[torch.randint(len(pool), (count,), **options)] / 255
         # The fewer the objects, the further the new ones must stray from them.
-        strength = 1.0 if len(pool) > 2000 else 1.5
-        objects[count // 8 :] = warp(objects[count // 8 :], self.generator, strength)
+        plenty = len(pool) > 2000
+        kept, odd = (count // 4, count // 10) if plenty else (count // 8, count // 3)
+        objects[kept:] = warp(objects[kept:], self.generator, 1.0 if plenty else 1.5)
+        objects[-odd:] = strangers(objects[-odd:], self.generator)
         return objects, self.model.zoom[0] + self.model.zoom[1] * torch.randn(count, **options)
 
     def features(self, objects: torch.Tensor, log_zoom: torch.Tensor) -> torch.Tensor:
@@ -118,6 +123,8 @@ def _describe_noise(
     # Wider than the training positions, so that the model also serves beyond them.
     spread = max(0.02, 1.5 * float(log_zoom.std()), *model.zoom[1:].tolist())
     model.zoom = log_zoom.new_tensor([float(log_zoom.mean()), spread])
+    spectra = residuals[:, : -(ENVELOPE**2)]
+    model.scatter = spectra.square().mean().clamp(1e-4)
     new = not len(model.basis)
     if new:
         model.centre = modelled.mean(0)
@@ -190,20 +197,29 @@ class InverseTask:
         return {"validation_loss": float(loss), "pcc": float(pcc(logits.sigmoid(), objects).mean())}
 
 
+def _rounds(steps: int | None) -> list[int]:
+    return [FIRST_ROUND * 2**n for n in range(ROUNDS)] if steps is None else [steps]
+
+
 def fit_inverse(
     model: SpectrumModel,
+    pool: torch.Tensor,
     examples: Examples,
     held_out: Examples | None,
-    steps: int,
+    steps: int | None,
     rate: float,
     trainer: Trainer,
-) -> History:
-    """Train the network on `model.pool`. Without `held_out`, synthetic frames validate it."""
-    source = _Source(model, trainer.seed + (held_out is None))
+) -> tuple[Mapping[str, float], ...]:
+    """Train the network on the uint8 `pool`, and return its validations.
+
+    Without `steps` it trains in rounds of doubling length, until one gains little on `held_out`.
+    Without `held_out`, synthetic frames validate it.
+    """
+    source = _Source(model, pool, trainer.seed + (held_out is None))
     if not len(model.basis):
-        mean = model.pool[some_rows(len(model.pool), 4096)].float().mean(0) / 255
+        mean = pool[some_rows(len(pool), 4096)].float().mean(0) / 255
         model.network.last.bias.data[:-1] = mean.flatten().logit(1e-3)
-    measured = _describe_noise(model, examples, source, size=min(2048, 128 + 2 * steps))
+    measured = _describe_noise(model, examples, source, size=min(2048, 128 + 2 * (steps or 600)))
     if held_out is None:
         codes, objects, _ = _synthesise(source, 1)
         noise = torch.randn(codes.shape, generator=source.generator, device=source.device)
@@ -211,17 +227,64 @@ def fit_inverse(
     else:
         features, objects = _measured(model, held_out)
         check = model.code(features) - model.offset, objects.flatten(1)
-    synthetic = _synthesise(source, min(MAX_SYNTHETIC // BATCH, math.ceil(steps / REPEATS)))
-    task = InverseTask(synthetic, measured, check, model.noise, model.gain)
-    return trainer.fit(model.network, task, "Training the spectrum model", steps, rate, decay=0.1)
+    records: list[Mapping[str, float]] = []
+    best = -math.inf
+    for length in _rounds(steps):
+        synthetic = _synthesise(source, min(MAX_SYNTHETIC // BATCH, math.ceil(length / REPEATS)))
+        task = InverseTask(synthetic, measured, check, model.noise, model.gain)
+        title = "Training the spectrum model"
+        history = trainer.fit(model.network, task, title, length, rate, decay=0.1)
+        before = {key: records[-1][key] if records else 0 for key in ("step", "seconds")}
+        records += [{**r, **{k: r[k] + v for k, v in before.items()}} for r in history.records]
+        if history.best["pcc"] < best + WORTH_A_ROUND:
+            break
+        best = history.best["pcc"]
+    return tuple(records)
+
+
+@torch.no_grad()
+def imagined(model: SpectrumModel, count: int, seed: int) -> torch.Tensor:
+    """Uint8 objects of the kind that the network has learnt, so that a refresh keeps that kind.
+
+    Random codes give rough objects, and each pass through the optics and back tidies them.
+    """
+    generator = torch.Generator(model.gain.device).manual_seed(seed)
+    noise = torch.randn(count, CODE, generator=generator, device=model.gain.device)
+    # `gain` is 1 / √(spread · mean spread) of each code.
+    spread = model.gain**-2 / (model.gain**-2).mean().sqrt()
+    code = noise * spread * model.basis.any(0)
+    for again in (True, False):
+        logits = model.network(code * model.gain)[0].view(-1, *model.shape)
+        objects = (logits * (2 if model.binary else 1)).sigmoid()
+        objects /= objects.amax((1, 2), keepdim=True)
+        if again:
+            code = (
+                _modelled(model, objects, model.zoom[0].expand(count)) - model.centre
+            ) @ model.basis
+    return as_bytes(objects)
 
 
 @torch.no_grad()
 def choose_refinement(model: SpectrumModel, held_out: Examples) -> None:
-    """Keep as much of the refinement as helps on held-out frames, which may be none."""
+    """Keep as much of each refinement as helps on held-out frames, which may be none."""
     features, objects = _measured(model, held_out[some_rows(len(held_out), 24)])
-    logits, *rest = model.estimate(features)
-    change, target = model.correction(logits, *rest), truth(objects, held_out.binary)
-    shares = (0.0, 0.5, 1.0)
-    scores = [float(pcc((logits + share * change).sigmoid(), target).mean()) for share in shares]
-    model.refinement.fill_(shares[scores.index(max(scores))])
+    logits, code, log_zoom = model.estimate(features)
+    change, target = model.correction(logits, code, log_zoom), truth(objects, held_out.binary)
+
+    def best(mix: Callable[[float], torch.Tensor]) -> float:
+        # The blend will smooth and sharpen the answer, so it is judged as it will be then.
+        answers = {share: blurred(mix(share), 0.5) for share in (1.0, 0.5, 0.0)}
+        if held_out.binary:
+            answers = {share: (6 * answer - 3).sigmoid() for share, answer in answers.items()}
+        return max(answers, key=lambda share: float(pcc(answers[share], target).mean()))
+
+    model.refinement.fill_(best(lambda share: (logits + share * change).sigmoid()))
+    near = (logits + model.refinement * change).sigmoid()
+    freed, gain = model.freed(features, near, log_zoom)
+    share = best(lambda share: near.lerp(freed, share))
+    model.freedom = gain.new_tensor([share, max(0.02, float(gain.quantile(0.75)))])
+    offsets = model.offsets(_measured(model, held_out)[0])[1]
+    # Another diffuser moves the tiles' weights by about a hundredth of the object's side.
+    model.place_error = (
+        offsets.square().sum(1).mean().sqrt().hypot(gain.new_tensor(max(model.shape) / 100))[None]
+    )

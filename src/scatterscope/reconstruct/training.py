@@ -17,12 +17,13 @@ from scatterscope.core.results import DETAIL, Result
 from scatterscope.frames.stack import Source, open_stack
 from scatterscope.learn.checkpoints import resumable
 from scatterscope.learn.loop import OnValidation
+from scatterscope.reconstruct.conditions import concealed
 from scatterscope.reconstruct.examples import Examples, read_features
-from scatterscope.reconstruct.features import SMALLEST_FRAME, Sensor
+from scatterscope.reconstruct.features import GRIDS, SMALLEST_FRAME, Sensor
 from scatterscope.reconstruct.holdout import hold_out, holdout_column
 from scatterscope.reconstruct.members import Members
 from scatterscope.reconstruct.model import Experience, Reconstructor
-from scatterscope.reconstruct.objects import duplicates, fingerprints, look_binary, resize
+from scatterscope.reconstruct.objects import detail, duplicates, fingerprints, look_binary, resize
 from scatterscope.reconstruct.pairs import Pairs, read_objects
 from scatterscope.reconstruct.scores import NO_BETTER
 from scatterscope.reconstruct.settings import Settings
@@ -101,7 +102,8 @@ def _new_model(pairs: Pairs, objects: torch.Tensor, settings: Settings, arch: st
     sample = torch.cat(list(pairs[np.arange(len(pairs)) % -(-len(pairs) // 8) == 0].frame_chunks()))
     binary = look_binary(objects[:2000] / 255) if settings.binary is None else settings.binary
     experience = Experience(arch, pairs.objects.shape[1:], binary, None, [])
-    sensor = Sensor.for_frames(sample, settings.downsizing)
+    grid = detail(objects[:200] / 255, GRIDS) if arch == "spectrum" else GRIDS[0]
+    sensor = Sensor.for_frames(sample, settings.downsizing, grid)
     return Reconstructor(pairs.frames.preparation, sensor, experience)
 
 
@@ -117,7 +119,7 @@ def _continued(start: Reconstructor, pairs: Pairs, settings: Settings) -> Recons
                 f"not {value}. Keep that, or train without --from."
             )
     model = copy.deepcopy(start)
-    model.preparation = pairs.frames.preparation
+    model.preparation, model.familiarity = pairs.frames.preparation, model.familiarity.shareable()
     return model
 
 
@@ -217,7 +219,8 @@ def _record_experience(
     prints = [fingerprints(examples.objects[examples.shown[rows].unique()]), fingerprints(extra)]
     known = torch.cat([model.fingerprints.cpu(), *map(torch.from_numpy, prints)])
     model.fingerprints = known.unique().to(model.device)
-    met: Any = pairs.table[pairs.conditions].iloc[rows.numpy()].drop_duplicates().to_dict("records")
+    table = pairs.table[pairs.conditions].iloc[rows.numpy()].drop_duplicates()
+    met: Any = table.map(concealed).to_dict("records")
     was = model.experience
     conditions = was.conditions + [row for row in met if row not in was.conditions]
     model.experience = replace(was, holdout=column or was.holdout, conditions=conditions)

@@ -11,7 +11,7 @@ from scatterscope.learn.precision import fast_precision
 from scatterscope.learn.schedule import Step
 from scatterscope.reconstruct.examples import Examples
 from scatterscope.reconstruct.features import Features, take
-from scatterscope.reconstruct.objects import Shape, resize
+from scatterscope.reconstruct.objects import CANVAS, Shape, resize
 from scatterscope.reconstruct.scores import pcc
 
 BATCH = 16
@@ -144,6 +144,19 @@ class UNet(nn.Module):
             if name.endswith("merge.weight"):
                 weights[name] = weights[name][:, : own.shape[1]]
         self.load_state_dict(weights)
+
+
+def training_gigabytes(design: Design) -> float:
+    """The memory that training takes on the largest frames and objects, from the shapes alone."""
+    outputs: list[int] = []
+    with torch.device("meta"):
+        network = UNet(CANVAS, (CANVAS, CANVAS), design).eval()
+        for layer in network.modules():
+            if isinstance(layer, nn.Conv2d | nn.BatchNorm2d):
+                layer.register_forward_hook(lambda _, __, maps: outputs.append(maps.numel()))
+        network({"small": torch.zeros(BATCH, CANVAS, CANVAS)})
+    # A weight comes with a gradient, two moments and its best value; an output with a gradient.
+    return 4 * (5 * sum(p.numel() for p in network.parameters()) + 2 * sum(outputs)) / 1e9
 
 
 class UNetTask:

@@ -1,0 +1,55 @@
+"""Models in the first file format, which held training objects, frames and conditions."""
+
+from typing import Any
+
+import torch
+
+from scatterscope.reconstruct import familiarity
+from scatterscope.reconstruct.conditions import concealed
+from scatterscope.reconstruct.familiarity import Familiarity
+
+
+class RememberedFrames(Familiarity):
+    """Likeness is the correlation with the nearest of the training's frames themselves."""
+
+    def __init__(self, has_optics: bool) -> None:
+        super().__init__()
+        self.has_optics = has_optics
+
+    def likeness(self, small: torch.Tensor) -> torch.Tensor:
+        return (familiarity.pattern(small) @ self.patterns.T).amax(1)
+
+    def shareable(self) -> Familiarity:
+        """A summary of the frames, with limits from the fifth of them that it first leaves out."""
+        summary, held_out = Familiarity(), torch.arange(len(self.patterns)) % 5 == 0
+        rows = min(familiarity.ROWS, max(1, len(self.patterns) // 8))
+        basis = familiarity.principal_patterns(self.patterns[~held_out], rows)
+        likeness = (self.patterns[held_out] @ basis.T).square().sum(1)
+        limits = familiarity.likeness_limits(likeness, any_medium=bool(self.limits[1] == -1))
+        summary.patterns = familiarity.principal_patterns(self.patterns, rows)
+        summary.textures = familiarity.typical_textures(self.textures, rows)
+        distances = torch.cdist(self.textures, summary.textures).amin(1)
+        usual = familiarity.strangeness_limits(distances)
+        limits += self.limits[3:].tolist() if self.has_optics else usual
+        summary.limits = self.limits.new_tensor(limits)
+        return summary
+
+
+def migrate(settings: dict[str, Any], weights: dict[str, torch.Tensor]) -> Familiarity:
+    """Bring a file's contents to today's layout, in place. Its answers stay as they were."""
+    experience, has_optics = settings["experience"], "spectrum" in settings["members"]
+    experience["conditions"] = [
+        {name: concealed(value) for name, value in row.items()} for row in experience["conditions"]
+    ]
+    limits = weights["familiarity.limits"]
+    weights["familiarity.limits"] = torch.cat([limits[:2], torch.zeros(1), limits[2:]])
+    weights |= {f"{blend}.blur": torch.tensor(0.0) for blend in ("seen", "unseen")}
+    if has_optics:
+        del weights["members.spectrum.pool"]
+        added = {
+            "freedom": torch.empty(0),
+            "place_error": torch.empty(0),
+            "scatter": torch.tensor(1.0),
+        }
+        weights |= {f"members.spectrum.{name}": value for name, value in added.items()}
+    return RememberedFrames(has_optics)
