@@ -82,7 +82,7 @@ def test_the_optics_find_the_geometry_of_plain_and_folded_speckle(optics, scale)
     sensor = Sensor((128, 128), 48, 128)
     examples = Examples(sensor(frames, True), torch.tensor(objects), torch.arange(32), True)
     start = find_affine(sensor, examples.grey(), examples.features["spectra"])
-    model = SpectrumModel(sensor, (10, 10), start)
+    model = SpectrumModel(sensor, (10, 10), start, binary=True)
     synthesis.fit_optics(model, examples, 30, Trainer(torch.device("cpu")))
     # One cycle per pixel is a lag of 128 screen pixels, and the camera is transposed.
     expected = 128 / (10 * scale) * torch.tensor([[0.0, 1.0], [1.0, 0.0]])

@@ -185,8 +185,11 @@ class SpectrumModel(nn.Module):
         if not len(self.place_error):
             return features["spectra"].new_ones(len(features["spectra"]))
         objects, offsets = self.offsets(features)
-        chance = (2 * self.place_error) ** 2 / offsets.square().sum(1, keepdim=True).clamp(1e-9)
-        return pcc(shifted(objects, offsets * (1 - chance).clamp(0)), objects).clamp(0, 1)
+        # An offset within its error counts for nothing. A large one is if anything too small, since
+        # the network has bent the object to meet it.
+        errors = offsets.norm(dim=1, keepdim=True) / self.place_error
+        believed = 1.25 * offsets * ((errors - 1) / 0.7).clamp(0, 1)
+        return pcc(shifted(objects, believed), objects).clamp(0, 1)
 
     def forward(self, features: Features, blocked: str | None = None) -> torch.Tensor:
         """Blocking a branch also blocks the refinement, which would fit what was blocked."""

@@ -11,6 +11,8 @@ from scatterscope.reconstruct.blind.speckle import Speckle
 from scatterscope.reconstruct.blind.spectrum import USUAL_TRANSFER, Spectrum, Starts
 
 STARTS, FINALISTS, STEPS = 36, 10, 300
+#: The most searches, and the agreement that ends them.
+SEARCHES, CONFIRMED = 3, 0.9
 #: A start counts 1/e as much in the mean if its cost is this share above the lowest.
 TOLERANCE = 0.05
 #: Standard deviations by which one way up must lead.
@@ -39,20 +41,28 @@ def shared_transfer(fits: list[torch.Tensor]) -> torch.Tensor:
     return torch.stack(fits).quantile(0.5, 0) if fits else torch.tensor(USUAL_TRANSFER)
 
 
-def recover(speckle: Speckle, transfer: torch.Tensor, seed: int) -> Recovery:
-    """The confidence follows the agreement of the best starts, and falls if they fit badly."""
-    spectrum = Spectrum(speckle)
-    count = max(FINALISTS, min(STARTS, STARTS * 56**2 // math.prod(spectrum.grid)))
-    starts = _search(spectrum, transfer, seed, count)
+def _mean(starts: Starts) -> tuple[torch.Tensor, float]:
+    """The mean of the starts that fit best, and how well the runners-up agree with the first."""
     fine = images.doubled(starts.objects)
-    fine = images.aligned(fine, fine[0])
-    weights = (-starts.cost / (TOLERANCE * starts.cost[0])).softmax(0)
-    for _ in range(2):
-        image = torch.tensordot(weights, fine, 1)
-        fine = images.aligned(fine, image)
+    fine, excess = images.aligned(fine, fine[0]), starts.cost / (TOLERANCE * starts.cost[0])
+    agreement = float((-excess[1:]).softmax(0) @ images.likeness(fine[1:], fine[0]))
+    weights = (-excess).softmax(0)
+    fine = images.aligned(fine, torch.tensordot(weights, fine, 1))
+    return torch.tensordot(weights, fine, 1), agreement
+
+
+def recover(speckle: Speckle, transfer: torch.Tensor, seed: int) -> Recovery:
+    """Search until the best answer is found twice. A poor fit lowers the confidence too."""
+    spectrum, found = Spectrum(speckle), []
+    count = max(FINALISTS, min(STARTS, STARTS * 56**2 // math.prod(spectrum.grid)))
+    for search in range(SEARCHES):
+        found.append(_search(spectrum, transfer, seed + 7919 * search, count))
+        starts = Starts(*map(torch.cat, zip(*found, strict=True))).best(FINALISTS)
+        image, agreement = _mean(starts)
+        if agreement > CONFIRMED:
+            break
     fitted = spectrum.fitted(starts)
     # All starts share the frame's noise and its resolution, so even equal ones miss the object.
-    agreement = float(images.likeness(fine[1:5], fine[0]).mean())
     confidence = (0.95 - 1.5 * (1 - agreement)) * (1 - 0.5 * ramp(spectrum.misfit(fitted), 2, 5))
     lead = spectrum.lead(F.avg_pool2d(image[None, 4:-4, 4:-4], 2)[0], starts.camera[0])
     return Recovery(
