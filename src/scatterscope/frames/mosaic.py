@@ -12,7 +12,7 @@ from scatterscope.core.errors import InputError, require_choice
 from scatterscope.core.findings import Finding
 
 if TYPE_CHECKING:
-    from scatterscope.frames.stack import FrameStack
+    from scatterscope.frames.stack import FrameStack, Window
 
 COLOURS = ("red", "green", "blue")
 PLACES = ("top left", "top right", "bottom left", "bottom right")
@@ -73,7 +73,18 @@ def _place(levels: np.ndarray, colour: str | None) -> int:
 
 def at_place(stack: "FrameStack", place: int) -> "FrameStack":
     """The stack with the pixel at `place` in the whole of each cell."""
-    filled = stack.mapped(lambda frames: fill_cells(frames, place))
+
+    def fetch(numbers: np.ndarray, window: "Window") -> np.ndarray:
+        # Whole cells, and one more before them, as a cell at the sensor's edge may lack the pixel.
+        outer, inner = [], []
+        for part, size in zip(window, stack.shape[1:], strict=True):
+            start, stop, _ = part.indices(size)
+            low = max(0, start // 2 * 2 - 2)
+            outer.append(slice(low, stop + stop % 2))
+            inner.append(slice(start - low, stop - low))
+        return fill_cells(stack.fetch(numbers, (outer[0], outer[1])), place)[:, *inner]
+
+    filled = stack.through(fetch)
     filled.mosaic = place
     return filled
 

@@ -208,7 +208,7 @@ class PreparedFrames:
         return frames
 
     def _flat_fielded(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-        raw = self.stack.stored(self.index[start:stop])[:, self.region.rows, self.region.columns]
+        raw = self.stack.stored(self.index[start:stop], (self.region.rows, self.region.columns))
         frames = self.stack.grey(raw)
         with np.errstate(over="ignore", invalid="ignore"):
             return raw, frames if self._steps.gain is None else frames * self._steps.gain

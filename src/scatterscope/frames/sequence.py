@@ -28,10 +28,11 @@ MARGIN = 12.0
 def _thumbnails(stack: FrameStack, region: Region, start: int, stop: int, size: int) -> np.ndarray:
     """The frames, binned down to about `size` values each."""
     k = min(math.ceil(math.sqrt(region.width * region.height / size)), region.width, region.height)
-    step = max(1, CHUNK_PIXELS // 8 // (stack.shape[1] * stack.shape[2]))
+    step = max(1, CHUNK_PIXELS // 8 // (region.height * region.width))
+    window = (region.rows, region.columns)
     pieces = []
     for low in range(start, stop, step):
-        frames = stack.read(low, min(low + step, stop))[:, region.rows, region.columns]
+        frames = stack.grey(stack.stored(np.arange(low, min(low + step, stop)), window))
         flat = bin_frames(frames, k).reshape(len(frames), -1)
         pieces.append(flat[:, :: max(1, flat.shape[1] // size)])
     return np.nan_to_num(np.concatenate(pieces), posinf=0, neginf=0)

@@ -28,6 +28,12 @@ MAX_FRAMES = 20_000_000
 MAX_PIXELS = 8192 * 8192
 CHUNK_PIXELS = 2**22
 
+#: The rows and the columns to read of each frame.
+Window = tuple[slice, slice]
+WHOLE: Window = (slice(None), slice(None))
+#: Seeking to a window of a frame with fewer pixels costs more than reading all of it.
+SMALL_FRAME = 2**15
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -80,9 +86,9 @@ def check_size(name: str, count: int, height: int, width: int) -> None:
 class FrameStack:
     """Frames that are read on demand, with the values that the file holds.
 
-    `fetch` returns the frames with the given increasing numbers. `shape` is that of all frames,
-    with a fourth axis if they have colour channels. `pixel_size` is in µm and `frame_time` in
-    seconds, where the file stores them.
+    `fetch` returns the frames with the given increasing numbers or, if it `crops`, the `Window` of
+    them that is its second argument. `shape` is that of all frames, with a fourth axis if they have
+    colour channels. `pixel_size` is in µm and `frame_time` in seconds, where the file stores them.
     """
 
     def __init__(
@@ -90,8 +96,9 @@ class FrameStack:
         name: str,
         shape: Sequence[int],
         dtype: Any,
-        fetch: Callable[[np.ndarray], np.ndarray],
+        fetch: Callable[..., np.ndarray],
         *,
+        crops: bool = False,
         findings: Sequence[Finding] = (),
         axes: Axes | None = None,
         pixel_size: float | None = None,
@@ -116,7 +123,7 @@ class FrameStack:
         #: The place in each 2×2 cell of the one colour that is kept of a mosaic.
         self.mosaic: int | None = None
         self.colours = colours[0] if colours else 0
-        self._fetch = fetch
+        self._fetch, self._crops = fetch, crops
         self._colour_seen = False
 
     @property
@@ -133,14 +140,24 @@ class FrameStack:
     def __repr__(self) -> str:
         return "FrameStack({!r}, {} frames of {}×{}, {})".format(self.name, *self.shape, self.dtype)
 
-    def fetch(self, numbers: np.ndarray) -> np.ndarray:
+    def fetch(self, numbers: np.ndarray, window: Window = WHOLE) -> np.ndarray:
         """The frames with these increasing `numbers`, with all their colour channels."""
-        with reading(self.name):
-            return self._fetch(numbers).astype(self.stored_dtype, copy=False)
+        _, height, width = self.shape
+        rows, columns = range(height)[window[0]], range(width)[window[1]]
+        is_whole = (len(rows), len(columns)) == (height, width)
+        if is_whole or (self._crops and height * width >= SMALL_FRAME):
+            window = (slice(rows.start, rows.stop), slice(columns.start, columns.stop))
+            with reading(self.name):
+                arguments = [WHOLE if is_whole else window] if self._crops else []
+                return self._fetch(numbers, *arguments).astype(self.stored_dtype, copy=False)
+        # A few at a time, as the whole frames may be thousands of times larger than their windows.
+        size = max(1, CHUNK_PIXELS // (height * width))
+        pieces = np.split(numbers, range(size, len(numbers), size))
+        return np.concatenate([self.fetch(piece)[:, *window].copy() for piece in pieces])
 
-    def stored(self, numbers: np.ndarray) -> np.ndarray:
+    def stored(self, numbers: np.ndarray, window: Window = WHOLE) -> np.ndarray:
         """The frames with these increasing `numbers`. Colours still to be averaged come last."""
-        frames = self.fetch(numbers)
+        frames = self.fetch(numbers, window)
         # A second or fourth channel is transparency.
         if not self.in_colour:
             return frames[..., 0] if self.colours else frames
@@ -154,24 +171,23 @@ class FrameStack:
             self._colour_seen = True
         return frames[..., :3]
 
-    def mapped(self, change: Callable[[np.ndarray], np.ndarray]) -> "FrameStack":
-        """The same stack, with `change` applied to the frames as they are fetched."""
+    def through(self, fetch: Callable[[np.ndarray, Window], np.ndarray]) -> "FrameStack":
+        """The same stack, with its frames from another `fetch`."""
         stack = copy.copy(self)
-        stack._fetch = lambda numbers: change(self.fetch(numbers))
+        stack._fetch, stack._crops = fetch, True
         return stack
 
     def colour(self, number: int) -> "FrameStack":
         """The stack of one colour channel."""
-        stack = self.mapped(lambda frames: frames[..., number])
+        stack = self.through(lambda numbers, window: self.fetch(numbers, window)[..., number])
         stack.colours = 0
         return stack
 
     def take(self, kept: np.ndarray) -> "FrameStack":
         """The stack of the frames with the increasing numbers `kept`, counted anew."""
-        stack = copy.copy(self)
+        stack = self.through(lambda numbers, window: self.fetch(kept[numbers], window))
         stack.shape = (len(kept), *self.shape[1:])
         stack.axes = {name: axis.take(kept) for name, axis in self.axes.items()}
-        stack._fetch = lambda numbers: self.fetch(kept[numbers])
         return stack
 
     @staticmethod

@@ -11,13 +11,15 @@ import numpy as np
 from scatterscope.core.errors import InputError
 from scatterscope.frames.axes import axis_name, counted_axes, grid
 from scatterscope.frames.readers.frame_axis import arrange_axes, settle_frame_axis
-from scatterscope.frames.stack import FrameStack, Selection, check_size
+from scatterscope.frames.readers.raw import empty_windows
+from scatterscope.frames.stack import FrameStack, Selection, Window, check_size
 
 SLAB_BYTES = 2**27
 NOT_NUMERIC = np.dtype(object)
 
 #: The shape and the type of each array in a container, by name.
 Contents = Mapping[str, tuple[tuple[int, ...], np.dtype]]
+Limits = tuple[tuple[int | None, int | None], ...]
 
 
 def as_slice(numbers: np.ndarray) -> slice | np.ndarray:
@@ -28,21 +30,24 @@ def as_slice(numbers: np.ndarray) -> slice | np.ndarray:
     return numbers
 
 
-def _in_slabs(
-    fetch: Callable[[np.ndarray], np.ndarray], count: int, size: int
-) -> Callable[[np.ndarray], np.ndarray]:
+def _limits(window: Window) -> Limits:
+    """A window as a key for a cache, which slices cannot be before Python 3.12."""
+    return tuple((part.start, part.stop) for part in window)
+
+
+def _in_slabs(fetch: Callable[..., np.ndarray], count: int, size: int) -> Callable[..., np.ndarray]:
     """Read `size` frames at a time, for storage in which fewer cost as much."""
 
     # Two, as the background is read ahead of the frames.
     @functools.lru_cache(2)
-    def slab(number: int) -> np.ndarray:
-        return np.ascontiguousarray(
-            fetch(np.arange(number * size, min((number + 1) * size, count)))
-        )
+    def slab(number: int, limits: Limits) -> np.ndarray:
+        numbers = np.arange(number * size, min((number + 1) * size, count))
+        return np.ascontiguousarray(fetch(numbers, [slice(*ends) for ends in limits]))
 
-    def fetch_cached(numbers: np.ndarray) -> np.ndarray:
+    def fetch_cached(numbers: np.ndarray, window: Window) -> np.ndarray:
         runs = np.split(numbers, np.flatnonzero(np.diff(numbers // size)) + 1)
-        return np.concatenate([slab(run[0] // size)[as_slice(run % size)] for run in runs])
+        limits = _limits(window)
+        return np.concatenate([slab(run[0] // size, limits)[as_slice(run % size)] for run in runs])
 
     return fetch_cached
 
@@ -84,14 +89,16 @@ def array_stack(
             lambda _: np.asarray(array[whole]).transpose(order)[None],
         )
 
-    def fetch(numbers: np.ndarray) -> np.ndarray:
-        key = tuple(as_slice(numbers) if a == axes[0] else slice(None) for a in range(len(shape)))
-        return np.asarray(array[key]).transpose(order).reshape(len(numbers), *sizes[1:])
+    def fetch(numbers: np.ndarray, window: Window) -> np.ndarray:
+        parts = dict(zip(axes, (as_slice(numbers), *window), strict=False))
+        key = tuple(parts.get(axis, slice(None)) for axis in range(len(shape)))
+        frames = np.asarray(array[key]).transpose(order)
+        return frames.reshape(frames.shape[: len(axes)])
 
     frame_bytes = math.prod(sizes[1:]) * array.dtype.itemsize
     slab = min(chunks[axes[0]], SLAB_BYTES // frame_bytes) if chunks else 1
     cached = _in_slabs(fetch, sizes[0], slab) if slab > 1 else fetch
-    return FrameStack(name, sizes, array.dtype, cached, findings=findings)
+    return FrameStack(name, sizes, array.dtype, cached, crops=True, findings=findings)
 
 
 def has_named_axes(names: Sequence[Any] | None) -> bool:
@@ -116,24 +123,26 @@ def named_stack(
     step = math.prod(counts[along + 1 :])
 
     @functools.lru_cache(16)
-    def images(first: int) -> np.ndarray:
+    def images(first: int, limits: Limits) -> np.ndarray:
         key = [slice(None)] * len(shape)
+        key[image[0]], key[image[1]] = (slice(*ends) for ends in limits)
         for axis, start in zip(lead, np.unravel_index(first, counts) if lead else (), strict=True):
             key[axis] = slice(int(start), int(start) + (run if axis == lead[along] else 1))
-        return np.asarray(array[tuple(key)]).transpose(*lead, *image).reshape(-1, *size)
+        found = np.asarray(array[tuple(key)]).transpose(*lead, *image)
+        return found.reshape(-1, *found.shape[-2:])
 
-    def fetch(numbers: np.ndarray) -> np.ndarray:
+    def fetch(numbers: np.ndarray, window: Window) -> np.ndarray:
         places = numbers // step % (counts[along] if lead else 1) % run
         firsts = numbers - places * step
-        out = np.empty((len(numbers), *size), array.dtype)
+        out = empty_windows(len(numbers), size, array.dtype, window)
         for first in np.unique(firsts).tolist():
-            out[firsts == first] = images(first)[places[firsts == first]]
+            out[firsts == first] = images(first, _limits(window))[places[firsts == first]]
         return out
 
     axes = counted_axes(grid([names[axis] for axis in lead], counts), **scales)
     frames = (math.prod(counts), *size)
     return FrameStack(
-        name, frames, array.dtype, fetch, axes=axes, frame_time=scales.get("frame_time")
+        name, frames, array.dtype, fetch, crops=True, axes=axes, frame_time=scales.get("frame_time")
     )
 
 

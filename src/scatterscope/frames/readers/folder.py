@@ -27,7 +27,7 @@ from scatterscope.frames.readers.names import (
     numbering_gaps,
     series_apart,
 )
-from scatterscope.frames.stack import FrameStack, Selection, reading
+from scatterscope.frames.stack import FrameStack, Selection, Window, reading
 
 #: Among more files than this, a first file with one frame stands for all. Reading checks that.
 MANY_FILES = 200
@@ -100,7 +100,7 @@ def join_stacks(
             findings = {finding.code: finding for finding in frames.findings} | findings
     kept, starts = list(counts), np.cumsum([0, *counts.values()])
 
-    def fetch(numbers: np.ndarray) -> np.ndarray:
+    def fetch(numbers: np.ndarray, window: Window) -> np.ndarray:
         owners, pieces = np.searchsorted(starts, numbers, "right") - 1, []
         for owner in np.unique(owners):
             frames = part(path := paths[kept[owner]])
@@ -110,11 +110,13 @@ def join_stacks(
                     f"{path}: has {len(frames)} frames, but the files before it have one each. "
                     "Leave it out with a glob."
                 )
-            pieces.append(frames.fetch(numbers[owners == owner] - starts[owner]))
+            pieces.append(frames.fetch(numbers[owners == owner] - starts[owner], window))
         return np.concatenate(pieces)
 
     shape, dtype = _layout(first)
-    joined = FrameStack(name, (starts[-1], *shape), dtype, fetch, findings=[*findings.values()])
+    joined = FrameStack(
+        name, (starts[-1], *shape), dtype, fetch, crops=True, findings=[*findings.values()]
+    )
     joined.axes, joined.includes = _joined_axes(name, axes or [{}]), included
     joined.pixel_size, joined.frame_time = first.pixel_size, first.frame_time
     return joined, counts

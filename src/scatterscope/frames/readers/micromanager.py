@@ -24,9 +24,9 @@ from scatterscope.frames.axes import (
     counted_axes,
     incomplete,
 )
-from scatterscope.frames.readers.raw import read_into
+from scatterscope.frames.readers.raw import empty_windows, read_image
 from scatterscope.frames.readers.tiff_pages import strictly
-from scatterscope.frames.stack import FrameStack
+from scatterscope.frames.stack import FrameStack, Window
 
 #: The columns of the index, with their keys in an image's metadata and in the summary.
 COLUMNS = {
@@ -121,14 +121,16 @@ def open_file(path: Path, tiff: tifffile.TiffFile) -> FrameStack:
             file.filehandle.seek(int(index[number, 4]))
             return _image_metadata(tifffile.TiffPage(file, 0))
 
-    def fetch(numbers: np.ndarray) -> np.ndarray:
-        out = np.empty((len(numbers), *first.shape), stored)
+    def fetch(numbers: np.ndarray, window: Window) -> np.ndarray:
+        out = empty_windows(len(numbers), first.shape, stored, window)
         for owner in np.unique(owners[numbers]):
             with strictly(), tifffile.TiffFile(files[owner]) as file:
                 for place in np.flatnonzero(owners[numbers] == owner).tolist():
                     offset = int(index[numbers[place], 4])
                     page = tifffile.TiffFrame(file, 0, offset=offset, keyframe=file.pages.first)
-                    read_into(file.filehandle, page.dataoffsets[0], out[place])
+                    read_image(
+                        file.filehandle, page.dataoffsets[0], first.shape, window, out[place]
+                    )
         return out
 
     if not first.is_final or not len(index):
@@ -151,6 +153,7 @@ def open_file(path: Path, tiff: tifffile.TiffFile) -> FrameStack:
         (len(index), *first.shape),
         stored,
         fetch,
+        crops=True,
         findings=incomplete(path, len(index), math.prod(listed.values())),
         axes=axes,
         pixel_size=pixel_size,

@@ -10,9 +10,9 @@ import tifffile
 from scatterscope.core.errors import InputError
 from scatterscope.frames.axes import TIME, Axis, axis_name, counted_axes, incomplete
 from scatterscope.frames.readers.micromanager import calibration
-from scatterscope.frames.readers.raw import read_into
+from scatterscope.frames.readers.raw import empty_windows, read_image
 from scatterscope.frames.readers.tiff_pages import strictly
-from scatterscope.frames.stack import FrameStack, Selection
+from scatterscope.frames.stack import FrameStack, Selection, Window
 
 INDEX = "NDTiff.index"
 #: The pixel types that are one byte deep. All others have two.
@@ -47,12 +47,12 @@ def open_file(path: Path, selection: Selection) -> FrameStack:
         raise InputError(f"{path}: {listed[0][1]} is absent or cut short. Copy the whole folder.")
     files, owners = np.unique([entry[1] for entry in entries], return_inverse=True)
 
-    def fetch(numbers: np.ndarray) -> np.ndarray:
-        out = np.empty((len(numbers), *shape), dtype)
+    def fetch(numbers: np.ndarray, window: Window) -> np.ndarray:
+        out = empty_windows(len(numbers), shape, dtype, window)
         for owner in np.unique(owners[numbers]):
             with (folder / files[owner]).open("rb", buffering=0) as file:
                 for place in np.flatnonzero(owners[numbers] == owner).tolist():
-                    read_into(file, entries[numbers[place]][2], out[place])
+                    read_image(file, entries[numbers[place]][2], shape, window, out[place])
         return out
 
     def metadata(entry: tuple[Any, ...]) -> dict[str, Any]:
@@ -80,6 +80,7 @@ def open_file(path: Path, selection: Selection) -> FrameStack:
         (len(entries), *shape),
         dtype,
         fetch,
+        crops=True,
         findings=incomplete(path, len(entries), len(listed)),
         axes=axes,
         pixel_size=pixel_size,

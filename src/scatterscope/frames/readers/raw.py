@@ -1,8 +1,10 @@
 """Uncompressed pixels at known places in a file, which `--raw` describes where no header does."""
 
+import itertools
 import math
 import os
 import re
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import IO, Any
@@ -10,11 +12,15 @@ from typing import IO, Any
 import numpy as np
 
 from scatterscope.core.errors import InputError
-from scatterscope.frames.stack import FrameStack, Selection, check_size
+from scatterscope.frames.stack import FrameStack, Selection, Window, check_size
 
 LAYOUT = re.compile(
     r"(\d+)[x×*](\d+):([<>]?)(u?int\d+|float\d+|[ui][124]|f[248])_?(be|le)?(?::(\d+))?"
 )
+#: What to take along each axis of an array: slices, or numbers.
+Key = Sequence[Any]
+#: Longer rows than a sensor has are series in time, of which little is wanted at once.
+LONGEST_ROW_BYTES = 2**16
 
 
 def opened(file: Path | IO[bytes]) -> AbstractContextManager[IO[bytes]]:
@@ -25,6 +31,43 @@ def read_into(file: Any, offset: int, out: np.ndarray) -> None:
     file.seek(offset)
     if file.readinto(out) < out.nbytes:
         raise EOFError("it ends early")
+
+
+def read_part(file: Any, offset: int, shape: Sequence[int], dtype: Any, key: Key) -> np.ndarray:
+    """The part `key` of the image at `offset`. Only its rows, `key[0]`, are read, and in one go."""
+    start, stop, step = key[0].indices(shape[0])
+    band = np.empty((stop - start, *shape[1:]), dtype)
+    read_into(file, offset + start * band[0].nbytes, band)
+    return band[::step, *key[1:]]
+
+
+def read_image(
+    file: Any, offset: int, shape: Sequence[int], window: Window, out: np.ndarray
+) -> None:
+    """Fill `out` with the `window` of the image at `offset`."""
+    if out.shape == tuple(shape):
+        read_into(file, offset, out)
+    else:
+        out[...] = read_part(file, offset, shape, out.dtype, window)
+
+
+def empty_windows(count: int, shape: Sequence[int], dtype: Any, window: Window) -> np.ndarray:
+    """Room for the `window` of `count` images."""
+    kept = (len(range(length)[part]) for length, part in zip(shape, window, strict=False))
+    return np.empty((count, *kept, *shape[2:]), dtype)
+
+
+def stacked(images: Iterator[np.ndarray], count: int) -> np.ndarray:
+    """As `np.stack`, but a view is let go before the next is made, and with it what it views."""
+    first = next(images)
+    out = np.empty((count, *first.shape), first.dtype)
+    for place, image in enumerate(itertools.chain([first], images)):
+        out[place] = image
+    return out
+
+
+def is_whole(key: Key) -> bool:
+    return all(isinstance(part, slice) and part == slice(None) for part in key)
 
 
 class RawArray:
@@ -60,8 +103,8 @@ class RawArray:
     def __getitem__(self, key: tuple[Any, ...]) -> np.ndarray:
         first, *rest = key
         rows = np.arange(*first.indices(self.shape[0])) if isinstance(first, slice) else first
-        if not all(isinstance(part, slice) and part == slice(None) for part in rest):
-            return np.stack([self._mapped(row)[tuple(rest)].copy() for row in rows.tolist()])
+        if not is_whole(rest):
+            return stacked(self._parts(rows.tolist(), rest), len(rows))
         out = np.empty((len(rows), *self.shape[1:]), self.dtype)
         apart = (np.diff(rows) != 1) | (self.stride > self.frame_bytes)
         starts = [0, *(np.flatnonzero(apart) + 1).tolist()]
@@ -70,13 +113,26 @@ class RawArray:
                 read_into(file, self.offset + int(rows[start]) * self.stride, out[start:stop])
         return out
 
-    def _mapped(self, row: int) -> np.ndarray:
-        offset = self.offset + row * self.stride
-        return np.memmap(self.path, self.dtype, "r", offset, self.shape[1:])
+    def _parts(self, numbers: list[int], key: Key) -> Iterator[np.ndarray]:
+        shape = self.shape[1:]
+        by_rows = isinstance(key[0], slice) and self.frame_bytes <= LONGEST_ROW_BYTES * shape[0]
+        with opened(self.path) as file:
+            for offset in (self.offset + number * self.stride for number in numbers):
+                if by_rows:
+                    yield read_part(file, offset, shape, self.dtype, key)
+                else:
+                    yield np.memmap(file, self.dtype, "r", offset, shape)[*key]
 
     def stack(self, name: object, **about: Any) -> FrameStack:
         """The stack of an array whose first axis counts frames. `about` goes to `FrameStack`."""
-        return FrameStack(str(name), self.shape, self.dtype, lambda rows: self[rows,], **about)
+        return FrameStack(
+            str(name),
+            self.shape,
+            self.dtype,
+            lambda numbers, window: self[numbers, *window],
+            crops=True,
+            **about,
+        )
 
 
 def parse_layout(text: object) -> tuple[int, int, np.dtype, int]:

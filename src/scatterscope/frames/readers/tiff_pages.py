@@ -11,8 +11,8 @@ import numpy as np
 import tifffile
 
 from scatterscope.core.errors import InputError
-from scatterscope.frames.readers.raw import RawArray, read_into
-from scatterscope.frames.stack import FrameStack
+from scatterscope.frames.readers.raw import Key, RawArray, is_whole, read_into, read_part, stacked
+from scatterscope.frames.stack import FrameStack, Window
 
 ReadPages = Callable[[np.ndarray], np.ndarray]
 
@@ -44,32 +44,46 @@ def decode_page(page: Any) -> np.ndarray:
     return page.asarray(maxworkers=1)
 
 
+def _bare_offset(page: Any) -> int:
+    """Where the pixels of a page lie, if they are uncompressed and in one piece, or else 0."""
+    span = page.dataoffsets[-1] + page.databytecounts[-1] - page.dataoffsets[0]
+    return page.dataoffsets[0] if page.keyframe.is_final and span == page.keyframe.nbytes else 0
+
+
 @dataclass
 class Pages:
-    """The pages with the given `numbers`, as an array whose first axis counts them."""
+    """The pages with the given `numbers`, as an array whose first axis counts them.
+
+    `read_parts` takes a key within each page as well, where a part costs less than the whole.
+    """
 
     read: ReadPages
     numbers: np.ndarray
     page_shape: tuple[int, ...]
     dtype: Any
+    read_parts: Callable[[np.ndarray, Key], np.ndarray] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
         return (len(self.numbers), *self.page_shape)
 
     def __getitem__(self, key: tuple[Any, ...]) -> np.ndarray:
-        numbers, rest = self.numbers[key[0]], (slice(None), *key[1:])
-        if all(isinstance(part, slice) and part == slice(None) for part in rest):
+        numbers, rest = self.numbers[key[0]], key[1:]
+        if is_whole(rest):
             return self.read(numbers)
-        return np.concatenate([self.read(number[None])[rest].copy() for number in numbers])
+        if self.read_parts is not None and isinstance(rest[0], slice):
+            return self.read_parts(numbers, rest)
+        return stacked((self.read(number[None])[0][rest] for number in numbers), len(numbers))
 
     def stack(self, name: object, planar: bool, **about: Any) -> FrameStack:
         """The stack of these pages, whose colours come first if they are `planar`."""
         order = (0, 2, 3, 1) if planar else tuple(range(len(self.shape)))
         shape = [self.shape[axis] for axis in order]
-        return FrameStack(
-            str(name), shape, self.dtype, lambda wanted: self[wanted,].transpose(order), **about
-        )
+
+        def fetch(wanted: np.ndarray, window: Window) -> np.ndarray:
+            return self[wanted, *[slice(None)] * planar, *window].transpose(order)
+
+        return FrameStack(str(name), shape, self.dtype, fetch, crops=True, **about)
 
 
 @dataclass
@@ -129,20 +143,30 @@ def page_chain(path: Path, tiff: tifffile.TiffFile) -> Pages:
         _check_alike(path, page := pages.get(number, aspage=True), first)
         return page
 
+    def decoded(number: int) -> np.ndarray | None:
+        """The values of a page, or None if they lie bare at its entry in `offsets`."""
+        if not offsets[number]:
+            offsets[number] = _bare_offset(page := parse(number))
+        return None if offsets[number] else decode_page(page)
+
     def read(wanted: np.ndarray) -> np.ndarray:
         out = np.empty((len(wanted), *first.shape), stored)
         for image, number in zip(out, wanted.tolist(), strict=True):
-            if not offsets[number]:
-                page = parse(number)
-                pieces = page.dataoffsets[-1] + page.databytecounts[-1] - page.dataoffsets[0]
-                if not page.keyframe.is_final or pieces != image.nbytes:
-                    image[...] = decode_page(page)
-                    continue
-                offsets[number] = page.dataoffsets[0]
-            read_into(handle, offsets[number], image)
+            if (values := decoded(number)) is None:
+                read_into(handle, offsets[number], image)
+            else:
+                image[...] = values
         return out
 
-    return Pages(read, numbers, first.shape, first.dtype)
+    def part(number: int, key: Key) -> np.ndarray:
+        if (values := decoded(number)) is None:
+            return read_part(handle, offsets[number], first.shape, stored, key)
+        return values[*key]
+
+    def read_parts(wanted: np.ndarray, key: Key) -> np.ndarray:
+        return stacked((part(number, key) for number in wanted.tolist()), len(wanted))
+
+    return Pages(read, numbers, first.shape, first.dtype, read_parts)
 
 
 def series_pages(path: Path, series: Any) -> Pages:
@@ -152,25 +176,34 @@ def series_pages(path: Path, series: Any) -> Pages:
     stored = series.dtype.newbyteorder(tiff.byteorder)
     if not series.is_multifile and first.parent is tiff and series.dataoffset is not None:
         raw = RawArray(path, series.dataoffset, (count, *first.shape), stored)
-        return Pages(lambda wanted: raw[wanted,], np.arange(count), first.shape, series.dtype)
+        return Pages(
+            lambda wanted: raw[wanted,],
+            np.arange(count),
+            first.shape,
+            series.dtype,
+            lambda wanted, key: raw[wanted, *key],
+        )
     pages = list(series)[:count]
     # Only the file that was read last stays open, as a recording may have thousands.
     others: list[Any] = []
 
-    def read(wanted: np.ndarray) -> np.ndarray:
-        out = np.empty((len(wanted), *first.shape), series.dtype)
+    def part(page: Any, key: Key) -> np.ndarray:
+        if (handle := page.parent.filehandle).closed:
+            while others:
+                others.pop().close()
+            handle.open()
+            others.append(handle)
+        if not is_whole(key) and (offset := _bare_offset(page)):
+            dtype = series.dtype.newbyteorder(page.parent.byteorder)
+            return read_part(handle, offset, first.shape, dtype, key)
+        return decode_page(page)[*key]
+
+    def read(wanted: np.ndarray, key: Key = ()) -> np.ndarray:
         try:
-            for image, number in zip(out, wanted.tolist(), strict=True):
-                if (handle := pages[number].parent.filehandle).closed:
-                    while others:
-                        others.pop().close()
-                    handle.open()
-                    others.append(handle)
-                image[...] = decode_page(pages[number])
+            return stacked((part(pages[number], key) for number in wanted.tolist()), len(wanted))
         finally:
             while others:
                 others.pop().close()
-        return out
 
     present = np.flatnonzero([page is not None for page in pages])
-    return Pages(read, present, first.shape, series.dtype)
+    return Pages(read, present, first.shape, series.dtype, read)
