@@ -2,10 +2,10 @@ from .api.blind import demo_blind as demo_blind
 from .api.blind import reconstruct_blind as reconstruct_blind
 from .api.bound import estimate_bound as estimate_bound
 from .api.demo import demo as demo
+from .api.evaluate import evaluate_positions as evaluate_positions
 from .api.explain import explain_model as explain_model
 from .api.frames import info as info
 from .api.frames import prepare as prepare
-from .api.locate import evaluate_positions as evaluate_positions
 from .api.locate import predict_positions as predict_positions
 from .api.locate import train_localiser as train_localiser
 from .api.models import load_model as load_model

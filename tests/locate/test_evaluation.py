@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import signal
 
 from scatterscope import InputError
-from scatterscope.api.locate import evaluate_positions
+from scatterscope.api.evaluate import evaluate_positions
 from scatterscope.locate.accuracy import assess
 from scatterscope.locate.evaluation import evaluate
 

@@ -103,15 +103,17 @@ def test_an_interrupted_training_resumes(tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(loop._Run, "validate", dying)
-        train_localiser(frames, tmp_path / "model")
-    training = train_localiser(frames, tmp_path / "model", report=tmp_path / "curves")
+        train_localiser(frames, tmp_path / "model", arch="network")
+    training = train_localiser(
+        frames, tmp_path / "model", arch="network", report=tmp_path / "curves"
+    )
     assert training.history.resumed_at_step == training.history.steps // 2
     assert sorted(path.name for path in tmp_path.iterdir()) == ["curves", "model"]
 
 
 @pytest.mark.parametrize(
     ("shape", "cause"),
-    [((99, 32, 32), "too few"), ((200, 4, 5), "too small"), ((200, 32, 32), "same")],
+    [((19, 32, 32), "too few"), ((200, 4, 5), "too small"), ((200, 32, 32), "same")],
 )
 def test_frames_that_cannot_teach_are_refused(shape, cause):
     with pytest.raises(InputError, match=cause):

@@ -7,17 +7,17 @@ from scatterscope.core.output import PathLike
 from scatterscope.learn.files import read_model
 
 if TYPE_CHECKING:
-    from scatterscope.locate.model import Localiser
+    from scatterscope.locate.prediction import Model
     from scatterscope.reconstruct.model import Reconstructor
 
 
-def load_model(path: PathLike, device: str = "auto") -> "Localiser | Reconstructor":
+def load_model(path: PathLike, device: str = "auto") -> "Model | Reconstructor":
     """The localiser or reconstructor in a model file. Its `predict` takes raw camera frames."""
     kind = read_model(path).kind
-    if kind == "localiser":
-        from scatterscope.locate.model import Localiser
+    if kind in ("localiser", "calibration"):
+        from scatterscope.locate.prediction import load_localiser
 
-        return Localiser.load(path, device)
+        return load_localiser(path, device)
     if kind == "reconstructor":
         from scatterscope.reconstruct.model import Reconstructor
 

@@ -16,11 +16,15 @@ from scatterscope.cli.common import (
     run,
 )
 from scatterscope.cli.frame_options import with_frame_options
-from scatterscope.locate.presets import DEFAULT, PRESETS
+from scatterscope.locate.presets import AUTO, FIT, NETWORK, PRESETS
 
-app = typer.Typer(help="Train a position estimator, apply it, and compare it with the bound.")
+app = typer.Typer(help="Measure a position or any parameter, and compare it with the bound.")
 
-Columns = Annotated[str, typer.Option(metavar="X,Y", help="The labels' two columns.")]
+Columns = Annotated[str, typer.Option(metavar="X,Y", help="The labels' two columns of a position.")]
+Parameter = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="A column of the labels to measure. Repeatable."),
+]
 
 
 @app.command()
@@ -29,13 +33,20 @@ def train(
     frames: Frames,
     out: Annotated[str, typer.Option(metavar="MODEL", help="The model file to write.")],
     frame_options: dict[str, Any],
-    arch: Annotated[str, typer.Option(metavar="NAME", help=", ".join(PRESETS) + ".")] = DEFAULT,
+    parameter: Parameter = None,
+    unit: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="The parameters' unit. Repeat it for one each."),
+    ] = None,
+    arch: Annotated[
+        str, typer.Option(metavar="NAME", help=", ".join([AUTO, FIT, NETWORK, *PRESETS]) + ".")
+    ] = AUTO,
     reach: Annotated[
         float | None,
         typer.Option("--range", metavar="PX", help="How far the target may move, unbinned."),
     ] = None,
     labels: Annotated[
-        str | None, typer.Option(metavar="TABLE", help="Each frame's position, if it moved.")
+        str | None, typer.Option(metavar="TABLE", help="Each frame's parameters or position.")
     ] = None,
     columns: Columns = "x,y",
     changes: Annotated[
@@ -60,7 +71,7 @@ def train(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Train on FRAMES of a target at rest. After an interruption, the same command resumes."""
+    """Train on FRAMES of targets at rest, or of a scan. The same command resumes a network."""
     from scatterscope.api.locate import train_localiser
 
     pairs = (change.partition("=") for change in changes or [])
@@ -68,6 +79,8 @@ def train(
         lambda: train_localiser(
             frames,
             out,
+            parameter=parameter,
+            unit=unit,
             arch=arch,
             range=reach,
             labels=labels,
@@ -106,7 +119,7 @@ def predict(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Locate the target in FRAMES. The model prepares them as it did in training."""
+    """Measure FRAMES. The model prepares them as it did in training."""
     from scatterscope.api.locate import predict_positions
 
     run(
@@ -127,24 +140,30 @@ def predict(
 @app.command()
 def evaluate(
     table: Annotated[
-        str, typer.Argument(metavar="TABLE.csv", help="Positions: x, y and, if you like, frame.")
+        str, typer.Argument(metavar="TABLE.csv", help="What predict wrote, or any estimates.")
     ],
-    labels: Annotated[str, typer.Option(metavar="TABLE", help="Where the target really was.")],
+    labels: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="The true values in each frame.")
+    ] = None,
+    parameter: Parameter = None,
     bound: Annotated[
         str | None, typer.Option(metavar="result.json", help="What bound --out wrote.")
     ] = None,
     out: ReportFolder = None,
     columns: Columns = "x,y",
     label_scale: Annotated[
-        float, typer.Option(help="One unit of the labels, in the unit of the positions.")
+        float, typer.Option(help="One unit of the labels, in the unit of the estimates.")
     ] = 1.0,
+    frame_time: Annotated[
+        float | None, typer.Option(metavar="S", help="Seconds from one frame to the next.")
+    ] = None,
     overwrite: Overwrite = False,
     seed: Seed = 0,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Grade positions, from any estimator, against labels and the bound."""
-    from scatterscope.api.locate import evaluate_positions
+    """Grade estimates against labels and the bound. Without labels, show how stable they are."""
+    from scatterscope.api.evaluate import evaluate_positions
 
     run(
         lambda: evaluate_positions(
@@ -153,7 +172,9 @@ def evaluate(
             out,
             bound=bound,
             columns=columns.split(","),
+            parameter=parameter,
             label_scale=label_scale,
+            frame_time=frame_time,
             overwrite=overwrite,
         ),
         as_json,

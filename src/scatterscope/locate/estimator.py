@@ -27,6 +27,15 @@ class Estimates(NamedTuple):
     confident: torch.Tensor
 
 
+def sigma_factor(errors: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
+    """What `sigma` must be multiplied by, for ±1.96 σ to hold 95% of the `errors`."""
+    ratios = errors.abs() / sigma
+    # Few frames fix a quantile poorly, but their rms well.
+    few = len(ratios) < 1000
+    scale = ratios.square().mean(0).sqrt() if few else ratios.quantile(0.95, dim=0) / 1.96
+    return scale.clamp(min=1e-6)
+
+
 class Estimator(nn.Module):
     """Turns prepared (frame, row, column) frames into `Estimates`, in prepared pixels.
 
@@ -42,11 +51,7 @@ class Estimator(nn.Module):
 
     def calibrate(self, errors: torch.Tensor, sigma: torch.Tensor) -> None:
         """Scale `sigma` so that ±1.96 σ holds 95% of these held-out errors."""
-        ratios = errors.abs() / sigma
-        # Few frames fix a quantile poorly, but their rms well.
-        few = len(ratios) < 1000
-        scale = ratios.square().mean(0).sqrt() if few else ratios.quantile(0.95, dim=0) / 1.96
-        self.sigma_scale *= scale.clamp(min=1e-6)
+        self.sigma_scale *= sigma_factor(errors, sigma)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,6 @@
 """Grading a table of positions against labels, beside the bound."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -11,11 +10,9 @@ import pandas as pd
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.core.results import DETAIL, Result
-from scatterscope.core.units import Scale
 from scatterscope.locate.accuracy import FEWEST_FRAMES, OUTLIER, assess
+from scatterscope.locate.estimates import Record, per_pixel
 from scatterscope.locate.response import Affine, directions
-
-Record = Mapping[str, Any]
 
 #: Slopes beyond these suggest that the labels are in another unit.
 _LEAST_SLOPE, _MOST_SLOPE = 0.7, 1.5
@@ -89,18 +86,13 @@ class Evaluation(Result):
         return rows
 
 
-def _per_pixel(record: Record) -> float:
-    settings = record["settings"]
-    return Scale(settings.get("pixel_size"), settings.get("magnification", 1.0)).per_pixel
-
-
 def _align(
     estimates: np.ndarray, labels: np.ndarray, affine: Affine, source: Record | None
 ) -> tuple[np.ndarray, bool, list[Finding]]:
     """The labels on the camera's axes, and whether their scale is independent of the estimates."""
     true, findings, trusted = labels @ affine.turn.T if affine.turned else labels, [], True
     gain = float(np.sqrt(affine.gains.prod()))
-    per_pixel = _per_pixel(source) if source else 1.0
+    pixel = per_pixel(source) if source else 1.0
     if affine.turned:
         message = f"On the camera the labels are {affine}. They were turned onto the camera's axes."
         findings.append(Finding("labels_turned", message))
@@ -110,9 +102,9 @@ def _align(
             "their slope. Check that the two tables belong together, or move the target further."
         )
         return true, False, [Finding("no_response", message)]
-    if abs(math.log(gain / per_pixel)) < min(0.1, abs(math.log(gain)) / 3):
-        message = f"The labels are in camera pixels, and were multiplied by {per_pixel:.4g} µm."
-        true, findings = true * per_pixel, [*findings, Finding("labels_in_pixels", message)]
+    if abs(math.log(gain / pixel)) < min(0.1, abs(math.log(gain)) / 3):
+        message = f"The labels are in camera pixels, and were multiplied by {pixel:.4g} µm."
+        true, findings = true * pixel, [*findings, Finding("labels_in_pixels", message)]
     elif gain > _MOST_SLOPE:
         message = (
             f"The estimates move {gain:.4g} times as far as the labels, which were rescaled. "
@@ -147,12 +139,17 @@ def _steps(record: Record) -> dict[str, Any]:
     }
 
 
-def _bound(bound: Record, source: Record | None) -> tuple[np.ndarray, np.ndarray, list[Finding]]:
-    """The bound on x and y and its interval, in the estimates' unit. NaN where there is none."""
+def _order(bound: Record) -> list[int]:
+    """The places of x and y among a bound's parameters."""
     names = [str(name).lower() for name in bound["parameters"]]
     if not {"x", "y"} <= set(names) and len(names) != 2:
         raise InputError(f"The bound is on {', '.join(names)}, but one on x and y is needed.")
-    order = [names.index("x"), names.index("y")] if {"x", "y"} <= set(names) else [0, 1]
+    return [names.index("x"), names.index("y")] if {"x", "y"} <= set(names) else [0, 1]
+
+
+def _bound(bound: Record, source: Record | None) -> tuple[np.ndarray, np.ndarray, list[Finding]]:
+    """The bound on x and y and its interval, in the estimates' unit. NaN where there is none."""
+    order = _order(bound)
     crb = np.array([bound["crb"][index] for index in order], float)
     interval = np.array([bound["crb_interval"][index] or [None, None] for index in order], float)
     if source is None:
@@ -168,10 +165,10 @@ def _bound(bound: Record, source: Record | None) -> tuple[np.ndarray, np.ndarray
                 f"The bound is in {bound['unit']} and the positions in {source['unit']}. Give both "
                 "commands the same --pixel-size and --magnification."
             )
-        factor = _per_pixel(source) / _per_pixel(bound)
+        factor = per_pixel(source) / per_pixel(bound)
     elif ours["frame size"] == theirs["frame size"] and source["unit"] == "um":
         ours["µm per pixel"], theirs["µm per pixel"] = (
-            round(_per_pixel(r), 6) for r in (source, bound)
+            round(per_pixel(r), 6) for r in (source, bound)
         )
     differences = [
         f"{key} {theirs[key]}, here {ours[key]}" for key in ours if ours[key] != theirs[key]
@@ -182,6 +179,28 @@ def _bound(bound: Record, source: Record | None) -> tuple[np.ndarray, np.ndarray
     )
     findings = [Finding("different_preparation", message)] if differences else []
     return crb * factor, interval * factor, findings
+
+
+def _with_motion(
+    bound: Record, crb: np.ndarray, interval: np.ndarray, spread: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, list[Finding]]:
+    """The bound against the target's mean position, if its own motion is in the `spread`."""
+    own = np.array(bound["crb"], float)
+    try:
+        factor = np.array(bound.get("crb_with_motion") or own, float).reshape(own.shape) / own
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            "The bound's crb_with_motion is malformed. Give it as it was written."
+        ) from error
+    factor = np.nan_to_num(factor[_order(bound)], nan=1.0)
+    # Labels that show the motion leave a spread that lies nearer to the bound without it.
+    if factor.max() < 1.02 or np.sum(spread**2) < np.sum(crb**2 * (1 + factor**2) / 2):
+        return crb, interval, []
+    message = (
+        "The target moves by itself, and the labels do not show that. So the bound here is "
+        f"crb_with_motion, which is {factor.mean():.3g} times that for the position in each frame."
+    )
+    return crb * factor, interval * factor[:, None], [Finding("bound_with_motion", message)]
 
 
 def evaluate(
@@ -212,6 +231,9 @@ def evaluate(
     intervals = dict(accuracy.intervals)
     if bound is not None:
         crb, crb_interval, notes = _bound(bound, source)
+        crb, crb_interval, moved = _with_motion(
+            bound, crb, crb_interval, accuracy.overall["spread"]
+        )
         usable = np.where(measured & trusted, 1, np.nan)
         ratio = accuracy.overall["spread"] / crb * usable
         # The two intervals are independent, so their relative widths add in quadrature.
@@ -220,7 +242,7 @@ def evaluate(
             np.nan_to_num(crb[:, None] / crb_interval[:, ::-1] - 1),
         )
         intervals["spread_over_crb"] = (ratio[:, None] * (1 + widths * [-1, 1])).clip(min=0)
-        findings += notes
+        findings += notes + moved
         if (intervals["spread"][:, 1] * usable < crb_interval[:, 0]).any():
             message = (
                 "The spread lies below the bound by more than their intervals allow. Either the "

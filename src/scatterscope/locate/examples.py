@@ -11,7 +11,7 @@ from scatterscope.frames.binning import bin_frames
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.locate.maps import pooled, rolled
 
-MIN_FRAMES = 100
+MIN_FRAMES, SMALLEST_SIDE = 100, 10
 #: Of a longer recording, evenly spread stretches are kept.
 MAX_BYTES = 2**30
 #: Few frames are each binned at several phases, up to this many examples.

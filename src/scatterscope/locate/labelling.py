@@ -9,7 +9,6 @@ from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.frames.loading import load_frames
 from scatterscope.frames.prepared import PreparedFrames
-from scatterscope.learn.loop import fit
 from scatterscope.locate.equivariant.training import train_equivariant
 from scatterscope.locate.estimator import Recipe, Trained
 from scatterscope.locate.examples import MIN_FRAMES, stretches
@@ -23,6 +22,8 @@ def _quick(sample: np.ndarray, positions: np.ndarray | None, whole_scene: bool) 
     recipe = Recipe(
         hyperparameters={"channels": 0}, epochs=0.01, validations=1, whole_scene=whole_scene
     )
+    from scatterscope.learn.loop import fit
+
     on_cpu = functools.partial(fit, device="cpu")
     return train_equivariant(load_frames(sample), positions, recipe, on_cpu, 0)
 
@@ -40,6 +41,16 @@ def _map(
         misses = np.linalg.norm(seen - labels @ affine.matrix.T - affine.offset, axis=1)
         kept &= misses <= 4 * np.median(misses[kept])
     return affine, float(np.median(misses))
+
+
+def converted(affine: Affine) -> tuple[Finding, ...]:
+    """A finding if the labels are not on the camera's axes, or not at its scale."""
+    message = (
+        f"On the camera the labels are {affine}. They were converted, so positions are on the "
+        "camera's axes and in the model's unit, with zero where the labels are zero."
+    )
+    differs = np.abs(affine.matrix - np.eye(2)).max() >= max(_TOLERANCE, 4 * affine.error)
+    return (Finding("labels_converted", message),) * bool(differs)
 
 
 def camera_positions(
@@ -66,7 +77,7 @@ def camera_positions(
         )
         return labels, (Finding("labels_unchecked", message),)
     affine, miss = _map(trained, sample, known, frames.bin)
-    if np.abs(affine.matrix - np.eye(2)).max() < max(_TOLERANCE, 4 * affine.error):
+    if not converted(affine):
         return labels, ()
     if not affine.follows or miss > 3 * frames.bin * trained.errors.std():
         raise InputError(
@@ -76,8 +87,4 @@ def camera_positions(
     # Once more, from a template that the mixture of near positions has not blurred.
     trained = _quick(sample, known @ affine.matrix.T / frames.bin, whole_scene)
     affine, _ = _map(trained, sample, known, frames.bin)
-    message = (
-        f"On the camera the labels are {affine}. They were converted, so positions are on the "
-        "camera's axes and in the model's unit, with zero where the labels are zero."
-    )
-    return labels @ affine.matrix.T, (Finding("labels_converted", message),)
+    return labels @ affine.matrix.T, converted(affine)

@@ -1,4 +1,4 @@
-"""Applying a localiser to a recording."""
+"""Applying a model to a recording."""
 
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -8,40 +8,63 @@ import pandas as pd
 
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
+from scatterscope.core.output import PathLike
 from scatterscope.core.results import DETAIL, Result
 from scatterscope.frames.loading import BACKGROUND, load_frames
-from scatterscope.frames.options import READING, parse_sequence
+from scatterscope.frames.options import READING, parse_region, parse_sequence
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.stack import Source, open_stack
+from scatterscope.learn.files import read_model
+from scatterscope.locate.calibrated import KIND, CalibratedModel
 from scatterscope.locate.model import Localiser
+from scatterscope.locate.samples import as_samples
+from scatterscope.locate.wording import listed
+
+Model = Localiser | CalibratedModel
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Predictions(Result):
-    """`table` has frame, x, y, sigma_x, sigma_y and confident. The rest summarises it."""
+    """`table` has frame, the `parameters`, their σ and confident. The rest summarises it.
+
+    With several `targets` it has a row for each in each frame. `unit` is that of x and y.
+    """
 
     kind: ClassVar[str] = "predictions"
-    title: ClassVar[str] = "Positions"
+    title: ClassVar[str] = "Estimates"
 
     unit: str
     scale: str
+    parameters: list[str]
+    units: list[str | None]
     frames: int
+    targets: int
     confident_frames: int
     mean_position: np.ndarray
     median_sigma: np.ndarray
     table: pd.DataFrame = field(metadata=DETAIL)
 
     def summary(self) -> list[tuple[str, str]]:
-        pair = "x {:.3g}, y {:.3g} {}".format
-        return [
-            ("Frames", f"{self.frames:,}, of which {self.confident_frames:,} are confident"),
-            ("Mean position", pair(*self.mean_position, self.unit)),
-            ("Median σ", pair(*self.median_sigma, self.unit)),
-            ("Scale", self.scale),
+        rows = [("Frames", f"{self.frames:,}, of which {self.confident_frames:,} are confident")]
+        if "target" in self.table:
+            sure = int(self.table["confident"].sum())
+            rows = [
+                ("Frames", f"{self.frames:,}"),
+                ("Targets", f"{self.targets:,} in {len(self.table):,} rows, {sure:,} confident"),
+            ]
+        rows += [
+            ("Mean", listed(self.parameters, self.mean_position, self.units)),
+            ("Median σ", listed(self.parameters, self.median_sigma, self.units)),
         ]
+        return rows + [("Scale", self.scale)] * (self.units[-2:] == [self.unit] * 2)
 
 
-def _stored_maps(model: Localiser) -> dict[str, np.ndarray]:
+def load_localiser(path: PathLike, device: str = "auto") -> Model:
+    """Either kind of model that `locate train` writes."""
+    return (CalibratedModel if read_model(path).kind == KIND else Localiser).load(path, device)
+
+
+def _stored_maps(model: Model) -> dict[str, np.ndarray]:
     """The model's flat field and background, as one camera frame each."""
     steps = model.preparation
     maps: dict[str, np.ndarray] = {}
@@ -55,7 +78,7 @@ def _stored_maps(model: Localiser) -> dict[str, np.ndarray]:
     return maps
 
 
-def _prepare(model: Localiser, source: Source, options: dict[str, Any]) -> PreparedFrames:
+def _prepare(model: Model, source: Source, options: dict[str, Any]) -> PreparedFrames:
     """The frames under the model's own preparation, with any newer background."""
     steps = model.preparation
     if isinstance(source, PreparedFrames):
@@ -66,6 +89,18 @@ def _prepare(model: Localiser, source: Source, options: dict[str, Any]) -> Prepa
             options.setdefault("channel", model.training_frames["channel"])
         reading = {key: options.get(key) for key in READING}
         stack = open_stack(source, **reading)
+        if len(stack) == 1 and steps.frame_shape == (1, stack.shape[2]):
+            frames = as_samples(stack, options)
+            return model.patches.onto(frames) if model.patches else frames
+    region = source.region if isinstance(source, PreparedFrames) else options.get("region")
+    if region is None and stack.shape[1:] == steps.frame_shape:
+        region = steps.region
+    region = parse_region(stack.name, region, *stack.shape[1:])
+    if isinstance(model, CalibratedModel) and model.finds_alike_in((region.height, region.width)):
+        if not isinstance(source, PreparedFrames):
+            frames = load_frames(stack, default_stream="moving", **{"bin": steps.bin} | options)  # type: ignore[arg-type]
+        if frames.bin == steps.bin:
+            return frames
     if stack.shape[1:] != steps.frame_shape:
         raise InputError(
             "{}: the frames are {}×{} pixels, but the model was trained on {}×{}. Give whole, "
@@ -90,23 +125,29 @@ def _prepare(model: Localiser, source: Source, options: dict[str, Any]) -> Prepa
             f"{stack.name}: the model was trained {trained} a background, so its frames must come "
             f"{trained} one. Prepare them alike, or train again."
         )
-    return frames
+    return model.patches.onto(frames) if model.patches else frames
 
 
-def predict(model: Localiser, source: Source, options: dict[str, Any]) -> Predictions:
-    """Locate the target in every frame. `options` are frame options."""
+def predict(model: Model, source: Source, options: dict[str, Any]) -> Predictions:
+    """Measure every frame. `options` are frame options."""
     given = {name: value for name, value in options.items() if value is not None}
     frames = _prepare(model, source, given)
-    table, findings = model.table(frames), []
+    record, findings = frames.describe(), []
+    stored = record.get("background_frames") == 1 and BACKGROUND not in given
+    table = model.table(frames, new_background=frames.background is not None and not stored)
+    position: dict[str, str | None] = dict.fromkeys("xy", model.scale.unit)
+    columns = model.columns if isinstance(model, CalibratedModel) else position
     if (doubtful := int((~table["confident"]).sum())) > 0.01 * len(table):
         message = (
-            f"{doubtful:,} of {len(table):,} frames are marked as not confident: the target is "
-            "faint, absent or out of range, or is lit otherwise than in training. Their positions "
-            "and σ may be far off. If they are many, train on frames taken like these."
+            f"{doubtful:,} of {len(table):,} rows are marked as not confident: the target is faint, "
+            "absent, outside the calibration or unlike it, or another value fits as well. Their "
+            "values and σ may be far off. If they are many, train on frames taken like these."
         )
         findings.append(Finding("not_confident", message))
-    record = frames.describe()
-    stored = record.get("background_frames") == 1 and BACKGROUND not in given
+    if table.empty:
+        findings.append(
+            Finding("no_target", f"No frame of {frames.name} shows the model's target.")
+        )
     if stored:
         record["background"] = "the model's own"
     if stored and model.training_frames["background_method"] == "savgol":
@@ -119,10 +160,13 @@ def predict(model: Localiser, source: Source, options: dict[str, Any]) -> Predic
     return Predictions(
         unit=model.scale.unit,
         scale=str(model.scale),
-        frames=len(table),
-        confident_frames=len(table) - doubtful,
-        mean_position=table[["x", "y"]].mean().to_numpy(),
-        median_sigma=table[["sigma_x", "sigma_y"]].median().to_numpy(),
+        parameters=list(columns),
+        units=list(columns.values()),
+        frames=len(frames),
+        targets=table["target"].nunique() if "target" in table else 1,
+        confident_frames=int(table.groupby("frame")["confident"].all().sum()),
+        mean_position=table[list(columns)].mean().to_numpy(),
+        median_sigma=table[[f"sigma_{name}" for name in columns]].median().to_numpy(),
         table=table,
         findings=(*frames.findings, *findings),
         preparation=record,

@@ -10,7 +10,9 @@ from typing import Any
 
 from scatterscope.core.errors import InputError, require_choice, require_range
 
-DEFAULT = "equivariant"
+#: The default network of a position. The other names are those of the choice on held-out frames,
+#: of the response fit, and of the network for any parameters.
+DEFAULT, AUTO, FIT, NETWORK = "equivariant", "auto", "fit", "network"
 HEADS = ("classification", "regression")
 
 
@@ -54,6 +56,8 @@ def _coordconv(depth: int, out_size: int, kernel: int, filters: int) -> Preset:
         "coordconv", 64, 2e-3, depth=depth, out_size=out_size, kernel=kernel, filters=filters
     )
 
+
+REGRESSOR = Preset(NETWORK, {"width": 96, "depth": 3, "batch_size": 256, "learning_rate": 1e-2})
 
 PRESETS = {
     DEFAULT: Preset(DEFAULT, {"channels": 16, "batch_size": 64, "learning_rate": 5e-3}),

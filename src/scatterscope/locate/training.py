@@ -1,8 +1,9 @@
 """From prepared frames to a trained localiser."""
 
-import functools
+import dataclasses
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
@@ -13,24 +14,35 @@ from scatterscope.core.findings import Finding
 from scatterscope.core.results import DETAIL, Result, plain
 from scatterscope.core.units import Scale
 from scatterscope.frames.prepared import PreparedFrames
-from scatterscope.learn import loop
 from scatterscope.learn.checkpoints import Checkpoints
+from scatterscope.learn.files import digest
+from scatterscope.learn.schedule import Schedule
 from scatterscope.locate.equivariant.training import train_equivariant
 from scatterscope.locate.estimator import Recipe
-from scatterscope.locate.examples import MIN_FRAMES
+from scatterscope.locate.examples import MIN_FRAMES, SMALLEST_SIDE, stretches
+from scatterscope.locate.exposure import Exposure
+from scatterscope.locate.fit.backdrop import mean_background
 from scatterscope.locate.labelling import camera_positions
 from scatterscope.locate.model import Localiser
 from scatterscope.locate.paper.classical import METHODS
 from scatterscope.locate.paper.estimators import train_classical, train_network
+from scatterscope.locate.patches import Patches
 from scatterscope.locate.presets import DEFAULT, PRESETS
+from scatterscope.locate.wording import listed
+
+if TYPE_CHECKING:
+    from scatterscope.learn.loop import History, OnValidation
+    from scatterscope.locate.calibrated import CalibratedModel
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Training(Result):
-    """A trained `model`. `range` is its [low, high] along x and y.
+    """A trained `model` of the `parameters`, each in its own of the `units`, over its `range`.
 
     `held_out_rms` is the error on frames kept from training. For the paper's networks those are
-    shifted copies, on which a network does better than on a target that really moved.
+    shifted copies, on which a network does better than on a target that really moved. For x and y
+    of a response fit it is their σ, as the target may have moved. `candidates` has it for each
+    estimator that was compared, and `targets` says where each target of a fit sat.
     """
 
     kind: ClassVar[str] = "localiser"
@@ -38,30 +50,77 @@ class Training(Result):
 
     arch: str
     unit: str
+    parameters: list[str]
+    units: list[str | None]
     range: np.ndarray
     held_out_rms: np.ndarray
     trainable_parameters: int
-    history: loop.History | None
-    model: Localiser = field(metadata=DETAIL)
+    history: "History | None"
+    candidates: Mapping[str, np.ndarray] = field(default_factory=dict)
+    targets: list[dict[str, float]] = field(default_factory=list)
+    model: "Localiser | CalibratedModel" = field(metadata=DETAIL)
 
     def summary(self) -> list[tuple[str, str]]:
-        spans = ", ".join(
-            f"{axis} {low:+.3g} to {high:+.3g}"
-            for axis, (low, high) in zip("xy", self.range, strict=True)
-        )
+        spans = [f"{low:+.3g} to {high:+.3g}" for low, high in self.range]
         rows = [
             ("Estimator", f"{self.arch}, {self.trainable_parameters:,} trainable parameters"),
             ("Frames", f"{self.preparation['frames']:,}"),
-            ("Range", f"{spans} {self.unit}"),
-            ("Held-out rms", "x {:.3g}, y {:.3g} ".format(*self.held_out_rms) + self.unit),
-            ("Scale", str(self.model.scale)),
+            *[("Targets", f"{len(self.targets)}")] * (len(self.targets) > 1),
+            ("Range", listed(self.parameters, spans, self.units)),
+            ("Held-out rms", listed(self.parameters, self.held_out_rms, self.units)),
         ]
+        for name, rms in self.candidates.items():
+            if name != self.arch:
+                rows.append((f"Not chosen: {name}", listed(self.parameters, rms, self.units)))
+        if self.parameters[-2:] == ["x", "y"] and self.units[-1] == self.unit:
+            rows.append(("Scale", str(self.model.scale)))
         if history := self.history:
             resumed = f", resumed at {history.resumed_at_step:,}" * (history.resumed_at_step > 0)
             rows.append(
                 ("Training", f"{history.steps:,} steps in {history.seconds:.0f} s{resumed}")
             )
         return rows
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a network is trained: the arguments of `learn.loop.fit` that are the caller's."""
+
+    seed: int = 0
+    device: str | torch.device = "auto"
+    devices: int = 1
+    checkpoints: Checkpoints | None = None
+    on_validation: "OnValidation | None" = None
+
+    def fit(
+        self, model: torch.nn.Module, task: Any, schedule: Schedule, **options: Any
+    ) -> "History":
+        # The response fit needs no Fabric, which is slow to import.
+        from scatterscope.learn.loop import fit
+
+        # A checkpoint belongs to every value that was trained on.
+        own = self.checkpoints
+        own = own and dataclasses.replace(own, identity=digest(own.identity, *_data(task)))
+        return fit(
+            model, task, schedule, **vars(dataclasses.replace(self, checkpoints=own)), **options
+        )
+
+
+def _data(part: object) -> Iterator[torch.Tensor]:
+    """The tensors that a task holds."""
+    if isinstance(part, torch.Tensor):
+        yield part
+    elif dataclasses.is_dataclass(part) or isinstance(part, tuple | list):
+        for item in part if isinstance(part, tuple | list) else vars(part).values():
+            yield from _data(item)
+
+
+def require_noise(frames: PreparedFrames) -> None:
+    if not np.ptp(np.concatenate([frames.read(0, 3), frames.read(-3)]), axis=0).any():
+        raise InputError(
+            f"{frames.name}: the frames are all the same, so they show no noise to learn from. "
+            "Give the single frames of a recording, not copies of one."
+        )
 
 
 def train(
@@ -75,7 +134,7 @@ def train(
     device: str | torch.device = "auto",
     devices: int = 1,
     checkpoints: Checkpoints | None = None,
-    on_validation: loop.OnValidation | None = None,
+    on_validation: "OnValidation | None" = None,
 ) -> Training:
     """Train on a target at rest, or at `positions`: (frame, 2) unbinned pixels on camera axes.
 
@@ -87,27 +146,16 @@ def train(
             f"{frames.name}: {len(frames)} frames are too few to train on. Record at least "
             f"{MIN_FRAMES}; thousands come closer to the bound."
         )
-    if min(frames.shape[1:]) < 10:
+    if min(frames.shape[1:]) < SMALLEST_SIDE:
         raise InputError(
             "{}: prepared frames of {}×{} are too small to shift a target in. At least 10×10 are "
             "needed: bin less, or widen --region.".format(frames.name, *frames.shape[1:])
         )
-    if not np.ptp(np.concatenate([frames.read(0, 3), frames.read(-3)]), axis=0).any():
-        raise InputError(
-            f"{frames.name}: the frames are all the same, so they show no noise to learn from. "
-            "Give the single frames of a recording, not copies of one."
-        )
+    require_noise(frames)
     notes: tuple[Finding, ...] = ()
     if check_positions and positions is not None:
         positions, notes = camera_positions(frames, positions, recipe.whole_scene)
-    fit = functools.partial(
-        loop.fit,
-        seed=seed,
-        device=target,
-        devices=devices,
-        checkpoints=checkpoints,
-        on_validation=on_validation,
-    )
+    fit = Run(seed, target, devices, checkpoints, on_validation).fit
     family = PRESETS[recipe.arch].family
     if family == DEFAULT:
         trained = train_equivariant(frames, positions, recipe, fit, seed)
@@ -116,14 +164,22 @@ def train(
     else:
         trained = train_network(frames, positions, recipe, fit, seed)
     estimator, length = trained.estimator.to(target).eval(), frames.bin * scale.per_pixel
+    record, exposure = frames.describe(), None
+    if family == DEFAULT:
+        exposure = Exposure.of(stretches(frames, 400)[1], mean_background(frames))
+    model = Localiser(
+        recipe.arch, estimator, frames.preparation, scale, record, Patches.of(frames), exposure
+    )
     return Training(
         arch=recipe.arch,
         unit=scale.unit,
+        parameters=["x", "y"],
+        units=[scale.unit] * 2,
         range=np.array(trained.limits) * length,
         held_out_rms=trained.errors.square().mean(0).sqrt().double().numpy() * length,
         trainable_parameters=trained.parameters,
         history=trained.history,
-        model=Localiser(recipe.arch, estimator, frames.preparation, scale, frames.describe()),
+        model=model,
         findings=(*frames.findings, *notes, *trained.findings),
         preparation=frames.describe(),
         settings=plain(recipe) | {"hyperparameters": recipe.values, "scale": scale},

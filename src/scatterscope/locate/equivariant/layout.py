@@ -77,10 +77,14 @@ def _aligned_sample(frames: PreparedFrames, positions: np.ndarray) -> PreparedFr
 def _in_prepared_pixels(scene: Scene, image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """A map of the scene's view, placed where the view lies on average."""
     view = scene.frames.view
-    whole = np.zeros([side * view.stride for side in shape], image.dtype)
-    top, left = view.path.mean(axis=0).round().astype(int)
-    whole[top : top + image.shape[0], left : left + image.shape[1]] = image
-    return whole[:: view.stride, :: view.stride]
+    corner = view.path.mean(axis=0).round().astype(int) + [span.start for span in view.window]
+    rows, columns = (
+        np.arange(side) * view.stride - at for side, at in zip(shape, corner, strict=True)
+    )
+    inside = (
+        ((rows >= 0) & (rows < len(image)))[:, None] & (columns >= 0) & (columns < image.shape[1])
+    )
+    return image.take(rows, 0, mode="clip").take(columns, 1, mode="clip") * inside
 
 
 def _peak(scene: Scene, name: str, labelled: bool) -> Target:

@@ -1,6 +1,7 @@
 """Training the equivariant network: the closed form, drift, learned features, and calibration."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -9,7 +10,6 @@ from scatterscope.core.devices import seeded_weights
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.frames.prepared import PreparedFrames
-from scatterscope.learn.loop import History
 from scatterscope.learn.schedule import Schedule, steps_for_epochs
 from scatterscope.locate.equivariant.appearance import (
     slow_drift,
@@ -30,6 +30,9 @@ from scatterscope.locate.equivariant.shapes import Shapes
 from scatterscope.locate.estimator import Fit, Recipe, Trained
 from scatterscope.locate.examples import Examples, gather, spread_out
 from scatterscope.locate.presets import DEFAULT
+
+if TYPE_CHECKING:
+    from scatterscope.learn.loop import History
 
 #: With more of the information than this near the Nyquist frequency, the image is undersampled.
 _SHARPEST = 0.05
@@ -63,7 +66,7 @@ def _centred_examples(frames: PreparedFrames, layout: Layout) -> Examples:
 
 def _learn(
     lessons: Lessons, matched: Matched, channels: int, recipe: Recipe, fit: Fit, seed: int
-) -> tuple[Learner | None, History]:
+) -> tuple[Learner | None, "History"]:
     """The learner, unless it does no better than the closed form on held-out frames."""
     with seeded_weights(seed):
         learner = Learner(matched, channels)

@@ -1,0 +1,1 @@
+"""The response fit: the model of a recording, fitted to each new frame."""

@@ -1,0 +1,117 @@
+"""Many targets in one frame, fitted together, so that each one's σ allows for its neighbours."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from scatterscope.locate.fit.newton import (
+    SETTLED,
+    Fits,
+    advance,
+    backdrop,
+    corners,
+    decrement,
+    follow,
+    linearised,
+    stiffness,
+)
+from scatterscope.locate.fit.response import Response, Windows
+
+_MOST_STEPS = 10
+
+
+def taper(shape: tuple[int, ...]) -> np.ndarray:
+    """Weights that fall from a window's middle nearly to zero at its edge."""
+    rows, columns = (np.hanning(side + 2)[1:-1] + 0.01 for side in shape)
+    return np.outer(rows, columns).ravel().astype(np.float32)
+
+
+def summed(response: Response, corner: np.ndarray, values: np.ndarray) -> Windows:
+    """A frame that holds the sum of (window, pixel) `values`."""
+    canvas = response.cut(np.zeros((1, *response.live.shape), np.float32))
+    canvas.add(0, corner, values)
+    return canvas
+
+
+def _overlaps(corner: np.ndarray, window: tuple[int, ...]) -> np.ndarray:
+    size = np.array(window[::-1])
+    return KDTree(corner / (size - 0.5)).query_pairs(1, np.inf, output_type="ndarray")
+
+
+def _groups(
+    slopes: np.ndarray, corner: np.ndarray, own: np.ndarray, window: tuple[int, ...]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each group of overlapping windows, and its information.
+
+    `slopes` are (fit, unknown, pixel) in units of σ, and `own` is each window's own information.
+    """
+    pairs, (count, size, _) = _overlaps(corner, window), own.shape
+    links = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count))
+    group, (height, width) = connected_components(links, directed=False)[1], window
+    maps = slopes.reshape(count, size, height, width)
+    for number in np.unique(group[pairs[:, 0]]):
+        members = np.flatnonzero(group == number)
+        information = np.zeros((len(members), size, len(members), size))
+        information[range(len(members)), :, range(len(members))] = own[members]
+        for first, second in pairs[group[pairs[:, 0]] == number].tolist():
+            x, y = (corner[second] - corner[first]).tolist()
+            one = maps[first, :, max(y, 0) : height + min(y, 0), max(x, 0) : width + min(x, 0)]
+            two = maps[second, :, max(-y, 0) : height - max(y, 0), max(-x, 0) : width - max(x, 0)]
+            i, j = np.searchsorted(members, [first, second])
+            information[i, :, j] = one.reshape(size, -1) @ two.reshape(size, -1).T
+            information[j, :, i] = information[i, :, j].T
+        yield members, information.reshape(len(members) * size, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Crowd:
+    """The `fits` of one frame. At their last step, the windows at `corner` held each target's own
+    `light`, the `mean` of all with the floor, and the `residuals`, as (fit, pixel)."""
+
+    fits: Fits
+    corner: np.ndarray
+    light: np.ndarray
+    mean: np.ndarray
+    residuals: np.ndarray
+
+    @property
+    def misfit(self) -> float:
+        return float(self.fits.misfit.sum() / max(1, self.fits.pixels.sum()))
+
+
+def refine_together(
+    response: Response, frame: Windows, fits: Fits, steps: int = _MOST_STEPS
+) -> Crowd:
+    """Gauss–Newton on all targets of one frame. Their floors blend where their windows overlap."""
+    prior, weight = stiffness(response), np.tile(taper(response.window), (len(fits), 1))
+    fits = fits[np.arange(len(fits))]
+    for turn in range(steps):
+        follow(response, fits)
+        light, slopes, at = linearised(response, fits)
+        corner = corners(response, fits)
+        blend = weight / summed(response, corner, weight)(0, corner)
+        mean = summed(response, corner, light + blend * backdrop(response, slopes, at))(0, corner)
+        slopes[:, response.brightness + 1 : -1] *= blend[:, None]
+        live = response.statics[0](0, corner)
+        slopes[:, -1] = residuals = (frame(0, corner) - mean) * live
+        slopes *= (live / np.sqrt(response.variance(mean)))[:, None]
+        gram = (slopes @ slopes.mT).astype(float)
+        own, pull = gram[:, :-1, :-1], gram[:, :-1, -1]
+        diagonal = np.einsum("nii->ni", own)
+        diagonal += 1e-5 * diagonal + prior
+        fits.covariance = np.linalg.inv(own)
+        step = np.einsum("nij,nj->ni", fits.covariance, pull)
+        for members, information in _groups(slopes[:, :-1], corner, own, response.window):
+            covariance, each = np.linalg.inv(information), range(len(members))
+            step[members] = (covariance @ pull[members].ravel()).reshape(len(members), -1)
+            fits.covariance[members] = covariance.reshape(*step[members].shape * 2)[each, :, each]
+        fits.misfit, fits.pixels = gram[:, -1, -1], live.sum(axis=1, dtype=float)
+        fits.settled = decrement(own, at + step - fits.values) < SETTLED * fits.noise
+        advance(response, fits, at, step, turn)
+        if fits.settled.all():
+            break
+    return Crowd(fits, corner, light, mean, residuals)

@@ -1,0 +1,86 @@
+"""The response fit as an estimator: one target anywhere in the frame, a whole frame, or many."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from scatterscope.locate.fit.following import Follower
+from scatterscope.locate.fit.newton import Fits
+from scatterscope.locate.fit.precision import Precision
+from scatterscope.locate.fit.response import Response
+from scatterscope.locate.fit.search import Search
+from scatterscope.locate.readings import Reader, Readings
+
+
+@dataclass(frozen=True, eq=False)
+class Fitter:
+    """`readout` turns a fit's θ, x, y and 1 into the parameters, and x and y.
+
+    A parameter that only shifts the target is read from x and y. A lone target is searched for
+    within `reach` prepared pixels of where it was calibrated.
+    """
+
+    response: Response
+    precision: Precision
+    readout: np.ndarray
+    reach: float = np.inf
+
+    @cached_property
+    def search(self) -> Search:
+        return Search(self.response)
+
+    def read_out(self, values: np.ndarray, sigma: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        linear = self.readout[:, :-1].T
+        return values @ linear + self.readout[:, -1], np.sqrt(sigma**2 @ linear**2)
+
+    def _judged(self, fits: Fits, rivals: Fits) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        sigma, confident = self.precision.judge(self.response, fits, rivals)
+        return *self.read_out(fits.values[:, : self.response.brightness], sigma), confident
+
+    def _read_one(self, frames: np.ndarray) -> Readings:
+        parts = []
+        for block in self.response.blocks(len(frames)):
+            fits, rivals = self.search.anywhere(frames[block], self.reach)
+            values, sigma, confident = self._judged(fits, rivals)
+            confident &= (np.abs(fits.values[:, self.response.shift]) < self.reach).all(axis=1)
+            parts.append(Readings(fits.frame + block.start, fits.target, values, sigma, confident))
+        return Readings.joined(parts)
+
+    def reader(self, alike: bool = False) -> Reader:
+        """With `alike`, it finds all that looks like the one target."""
+        if not alike and len(self.response.maps) == 1:
+            return self._read_one
+        follower, size = Follower(self.search, self.precision, alike), len(self.readout)
+
+        def read_frame(number: int, frame: np.ndarray) -> Readings:
+            found = follower(frame)
+            seen = np.zeros(0, int) if found is None else found[0]
+            target = np.sort(seen) if alike else np.arange(len(self.response.maps))
+            values, sigma = np.full((2, len(target), size), np.nan)
+            confident, rows = np.zeros(len(target), bool), np.searchsorted(target, seen)
+            if found is not None:
+                values[rows], sigma[rows], confident[rows] = self._judged(*found[1:])
+            return Readings(np.full(len(target), number), target, values, sigma, confident)
+
+        return lambda frames: Readings.joined([read_frame(*pair) for pair in enumerate(frames)])
+
+    def under(self, **changes: Any) -> "Fitter":
+        """The same fit, with such `changes` of the response as another ground."""
+        return dataclasses.replace(self, response=dataclasses.replace(self.response, **changes))
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """The settings and the arrays that `restore` takes."""
+        settings, arrays = self.response.stored()
+        arrays |= {f"precision_{name}": values for name, values in vars(self.precision).items()}
+        return settings | {"reach": self.reach}, arrays | {"readout": self.readout}
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Fitter":
+        precision = Precision(
+            *(arrays[f"precision_{f.name}"] for f in dataclasses.fields(Precision))
+        )
+        response = Response.restore(settings, arrays)
+        return cls(response, precision, arrays["readout"], settings["reach"] or np.inf)

@@ -1,0 +1,194 @@
+"""The σ of a fit, and whether to trust it.
+
+    σ² = scale² · (Fisher's variance) · (noise of this frame / usual noise) · (1 + leverage) + extra²
+
+The leverage stands for the noise that the calibration has left in the response.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from scatterscope.locate.fit.calibration import Calibration
+from scatterscope.locate.fit.newton import Fits, corners, fitted_mean
+from scatterscope.locate.fit.response import Response
+from scatterscope.locate.fit.search import Search
+from scatterscope.locate.folds import FOLDS, folds
+from scatterscope.scene.spline import Spline, level_means
+from scatterscope.scene.surface import Surface, inverse_root
+
+#: The noise law counts as much as so many of a frame's own pixels.
+_LAW_WEIGHT = 40
+#: The share of a target's own χ² that its fit may leave unexplained.
+_UNEXPLAINED = 0.1
+DIMMEST = 0.1
+#: A rival that is likelier than this makes a close call.
+_CLOSE_CALL = 0.01
+#: What tabulated shifts and single precision leave, in pixels.
+_ARITHMETIC = 3e-4
+_MOST_HELD_OUT = 3000
+
+
+@dataclass(frozen=True, eq=False)
+class Precision:
+    """`scale` and `extra` are for θ, x and y. `leverage` is W, for the leverage |basis · W|².
+
+    `misfit` is the usual χ² of a pixel, and `signal` the usual brightness over its σ.
+    """
+
+    scale: np.ndarray
+    extra: np.ndarray
+    leverage: np.ndarray
+    misfit: np.ndarray
+    signal: np.ndarray
+
+    def _noise(self, response: Response, fits: Fits) -> np.ndarray:
+        freedom = (fits.pixels - response.unknowns).clip(min=0)
+        return (_LAW_WEIGHT + fits.misfit / self.misfit) / (_LAW_WEIGHT + freedom)
+
+    def bright(self, response: Response, fits: Fits) -> np.ndarray:
+        """Whether a window shows anything like the target."""
+        brightness = fits.values[:, response.brightness]
+        signal = brightness**2 / fits.variances[:, response.brightness]
+        # The best of many places in an empty frame reaches about 4 σ.
+        least = np.clip(self.signal / 2, 4 * response.moves, 6)
+        return (brightness > DIMMEST) & (signal > least**2 * self._noise(response, fits))
+
+    def present(self, response: Response, fits: Fits) -> np.ndarray:
+        """Whether a window shows the target, and little else."""
+        brightness = fits.values[:, response.brightness]
+        signal = brightness**2 / fits.variances[:, response.brightness]
+        freedom = (fits.pixels - response.unknowns).clip(min=1)
+        # More light may also come as more gain, which the law does not know of.
+        chance = self.misfit * brightness.clip(1, 4) * (1.3 * freedom + 8 * np.sqrt(2 * freedom))
+        return self.bright(response, fits) & (fits.misfit < chance + _UNEXPLAINED * signal)
+
+    def judge(self, response: Response, fits: Fits, rivals: Fits) -> tuple[np.ndarray, np.ndarray]:
+        """The σ of θ, x and y, and whether each fit is confident."""
+        first, last = response.parameters, response.brightness
+        noise, values = self._noise(response, fits), fits.values[:, :last]
+        basis = response.surface.basis(values[:, :first].clip(*response.surface.limits.T))
+        leverage = ((basis @ self.leverage) ** 2).sum(axis=1) * fits.values[:, last]
+        variance = fits.variances[:, :last] * (noise * (1 + leverage))[:, None]
+        variance = self.scale**2 * variance + self.extra**2
+        confident = self.present(response, fits)
+        if rivals is not fits:
+            apart = (rivals.values[:, :last] - values) ** 2
+            lead = (rivals.cost - fits.cost) / (noise * self.scale.max() ** 2)
+            chance = 1 / (1 + np.exp((lead / 2).clip(0, 50)))
+            distinct = (apart > 4 * variance).any(axis=1)
+            confident &= ~distinct | (chance < _CLOSE_CALL)
+            variance += (distinct * chance)[:, None] * apart
+        if response.moves:
+            place = response.centres[fits.target] + values[:, first:]
+            inside = (place > -0.5) & (place < np.array(response.live.shape[::-1]) - 0.5)
+            confident &= inside.all(axis=1)
+        return np.sqrt(variance), confident
+
+
+def _beyond_chance(ratios: np.ndarray, count: float) -> np.ndarray:
+    """The scale of (sample, value) errors over their σ: 1, unless so many show it not to be."""
+    sizes = np.abs(ratios)
+    rms = np.sqrt((np.minimum(sizes, 6 * np.median(sizes, axis=0)) ** 2).mean(axis=0))
+    measured = rms if count < 1000 else np.quantile(sizes, 0.95, axis=0) / 1.96
+    logarithm, error = np.log(measured + 1e-9), max(0.01, (2 * count) ** -0.5)
+    return np.exp(logarithm * (1 - (2 * error / (np.abs(logarithm) + 1e-9)) ** 4).clip(min=0))
+
+
+def shift_scale(calibration: Calibration, frames: np.ndarray) -> np.ndarray:
+    """The errors in x and y over Fisher's. It is 1 where the noise of pixels is independent.
+
+    A target's own motion hides them, so they are taken from the disagreement of its two halves. The
+    noise that those share is missed by that, and is counted unless the target clearly moves.
+    """
+    response, rows = calibration.response, np.flatnonzero(calibration.kept)
+    rows = rows[:: max(1, len(rows) // _MOST_HELD_OUT, len(rows) * response.maps[0, 0].size >> 21)]
+    fits = calibration.fits[rows]
+    corner, (mean, slopes) = corners(response, fits), fitted_mean(response, fits)
+    weights = response.statics[0](0, corner) / response.variance(mean)
+    residuals = response.cut(frames[rows])(np.arange(len(rows)), corner) - mean
+    place = response.centres[0] + fits.values[:, response.shift] - corner
+    sides = np.sign(np.indices(response.window).reshape(2, -1) - place[:, ::-1, None])
+    filters = slopes[:, response.shift] * sides.astype(np.float32)
+    # What the fit has taken out of the residuals is taken out of the filters too.
+    filters -= ((filters * weights[:, None]) @ slopes.mT @ fits.covariance).astype("f4") @ slopes
+    sizes = np.sqrt(np.einsum("nap,nap,np->na", filters, filters, weights)) + 1e-30
+    scale = _beyond_chance(np.einsum("nap,np->na", filters, residuals * weights) / sizes, len(rows))
+    steps = np.diff(
+        fits.values[:, response.shift] / np.sqrt(fits.variances[:, response.shift]), axis=0
+    )
+    scatter = _beyond_chance(steps / np.sqrt(2), len(rows))
+    return np.where(scale < 1.15, scale, np.clip(scatter, scale, 2 * scale))
+
+
+def _thinner(surface: Surface, labels: np.ndarray) -> Surface:
+    """`surface`, or as much of it as these labels can fix."""
+    pairs = zip(surface.splines, map(np.unique, labels.T), strict=True)
+    return Surface(tuple(Spline.over(v, min(s.size, max(2, len(v) - 1))) for s, v in pairs))
+
+
+def first_precision(calibration: Calibration, frames: np.ndarray) -> Precision:
+    """From the calibration's own frames, before any are held out."""
+    response, kept = calibration.response, calibration.kept
+    fits, moves = calibration.fits[kept], response.moves
+    signal = np.median(1 / np.sqrt(fits.variances[:, response.brightness]))
+    freedom = (fits.pixels - response.unknowns + response.parameters).clip(min=1)
+    misfit = fits.misfit / freedom
+    scale = np.ones(response.brightness)
+    if moves:
+        scale[response.shift] = shift_scale(calibration, frames)
+    return Precision(
+        scale=scale,
+        extra=np.array([0.0] * response.parameters + [_ARITHMETIC] * 2 * moves),
+        leverage=inverse_root(response.surface.basis(calibration.labels[kept])),
+        misfit=np.array(np.minimum(misfit, 5 * np.median(misfit)).mean() + 1e-12),
+        signal=np.array(signal),
+    )
+
+
+def held_out(
+    calibration: Calibration, frames: np.ndarray, precision: Precision, reach: float = np.inf
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Frames, and their θ, x and y with its σ, each from a response that was fitted without it."""
+    labels, parts = calibration.labels, []
+    fold = np.where(calibration.kept, folds(labels), -1)
+    for number in range(FOLDS):
+        rest, rows = (fold != number) & calibration.kept, np.flatnonzero(fold == number)
+        rows = rows[:: max(1, len(rows) * FOLDS // _MOST_HELD_OUT)]
+        if not len(rows):
+            continue
+        response = calibration.refitted(rest, _thinner(calibration.response.surface, labels[rest]))
+        leverage = inverse_root(response.surface.basis(labels[rest]))
+        judge, search = dataclasses.replace(precision, leverage=leverage).judge, Search(response)
+        for block in response.blocks(len(rows)):
+            fits, rivals = search.anywhere(frames[rows[block]], reach)
+            sigma = judge(response, fits, rivals)[0]
+            parts.append((rows[block], fits.values[:, : response.brightness], sigma))
+    rows, values, sigma = map(np.concatenate, zip(*parts, strict=True))
+    order = rows.argsort()
+    return rows[order], values[order], sigma[order]
+
+
+def calibrated(
+    precision: Precision, labels: np.ndarray, errors: np.ndarray, sigma: np.ndarray
+) -> Precision:
+    """`precision`, with the σ of θ matched to held-out `errors` at `labels`.
+
+    What the frames of one plane share is the stage's error. The response averages that over planes.
+    """
+    first, ratios = labels.shape[1], errors / sigma
+    levels, counts, means = level_means(labels, ratios)
+    scale, extra = precision.scale.copy(), precision.extra.copy()
+    scale[:first] = _beyond_chance(ratios, len(ratios))
+    if len(ratios) - len(levels) >= 20:
+        member = np.unique(labels, axis=0, return_inverse=True)[1].ravel()
+        several = counts[member] > 1
+        scatter = (ratios - means[member])[several] / np.sqrt(1 - 1 / counts[member][several, None])
+        within = _beyond_chance(scatter, len(ratios) - len(levels))
+        shared = scale[:first] > 1.2 * within
+        excess = np.minimum(errors**2, 36 * np.median(errors**2, axis=0)) - (within * sigma) ** 2
+        inherited = min(1.0, len(precision.leverage) / len(levels))
+        scale[:first] = np.where(shared, within, scale[:first])
+        extra[:first] = shared * np.sqrt(inherited * excess.mean(axis=0).clip(min=0))
+    return dataclasses.replace(precision, scale=scale, extra=extra)

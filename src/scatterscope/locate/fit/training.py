@@ -1,0 +1,223 @@
+"""From frames and an outline to a response fit whose σ is calibrated."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from scatterscope.core.progress import track
+from scatterscope.locate.fit.calibration import Calibration, calibrate, steady_response
+from scatterscope.locate.fit.fitter import Fitter
+from scatterscope.locate.fit.outline import Outline
+from scatterscope.locate.fit.precision import Precision, calibrated, first_precision, held_out
+from scatterscope.locate.fit.response import Response
+from scatterscope.locate.fit.splitting import Split, fading, window_of
+from scatterscope.scene.baseline import Baseline
+from scatterscope.scene.noise_law import NoiseLaw
+from scatterscope.scene.surface import Surface
+
+#: Of many targets, so many of the loneliest give the noise, and the scale of σ.
+_LONELIEST = 3
+#: A speck is below so many σ somewhere in the scan, and below this share of the usual target.
+_SPECK_SIGNAL, _SPECK_SHARE = 30, 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Statics:
+    """Maps of what stays on the camera, as `Response` has them."""
+
+    live: np.ndarray
+    ground: np.ndarray | None = None
+    vignetting: np.ndarray | None = None
+
+    def within(self, box: tuple[slice, slice]) -> "Statics":
+        return Statics(
+            self.live[box], *(m if m is None else m[box] for m in (self.ground, self.vignetting))
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedFit:
+    """A `fitter`, and what it gave for the frames `rows` while those were held out.
+
+    `values` and `sigma` are as in `Readings`. `stray` marks the frames that were left out, `shifts`
+    are each frame's own, and `likeness` is how much of many targets' light one response explains.
+    """
+
+    fitter: Fitter
+    rows: np.ndarray
+    values: np.ndarray
+    sigma: np.ndarray
+    stray: np.ndarray
+    shifts: np.ndarray
+    likeness: float = 1.0
+    #: How many targets were too faint to keep.
+    faint: int = 0
+
+    def embedded(self, box: tuple[slice, slice], statics: Statics) -> "TrainedFit":
+        """The fit for whole frames, of one that was trained on their `box`."""
+        response, origin = self.fitter.response, np.array([box[1].start, box[0].start])
+        places = {"corners": response.corners + origin, "centres": response.centres + origin}
+        return dataclasses.replace(self, fitter=self.fitter.under(**places, **vars(statics)))
+
+
+def start_of(outline: Outline | None, statics: Statics) -> Response:
+    """A response with its windows, and nothing in them."""
+    shape = statics.live.shape
+    if outline is None:
+        corners, centres, statics = np.zeros((1, 2), int), np.zeros((1, 2)), Statics(statics.live)
+    else:
+        (corners, shape), centres = outline.windows(shape), outline.centres
+    maps, law = np.zeros((len(corners), 1, *shape), np.float32), NoiseLaw(0, 1, 0, 0)
+    return Response(
+        Surface(), maps, corners, centres, outline is not None, None, law, **vars(statics)
+    )
+
+
+def smooth_ground(mean: np.ndarray, outline: Outline) -> np.ndarray | None:
+    """The smooth light that a `mean` frame shows around the targets, where there is any."""
+    y, x = np.indices(mean.shape)
+    clear = np.ones(mean.shape, bool)
+    for centre in outline.centres:
+        clear &= np.hypot(x - centre[0], y - centre[1]) > outline.radius - 2
+    if not outline.degree or clear.mean() < 0.15:
+        return None
+    ground = Baseline(clear, min(outline.degree, 4 if clear.mean() > 0.6 else 2))(mean)
+    return (ground - ground.mean()).astype(np.float32)
+
+
+def _identity(response: Response) -> np.ndarray:
+    return np.eye(response.brightness, response.brightness + 1)
+
+
+def _tested(
+    calibration: Calibration, frames: np.ndarray
+) -> tuple[Precision, np.ndarray, np.ndarray, np.ndarray]:
+    precision, response = first_precision(calibration, frames), calibration.response
+    if not response.parameters:
+        fits = calibration.fits[calibration.kept]
+        sigma = precision.judge(response, fits, fits)[0]
+        return precision, np.flatnonzero(calibration.kept), fits.values[:, :2], sigma
+    rows, values, sigma = held_out(calibration, frames, precision)
+    labels, first = calibration.labels[rows], response.parameters
+    better = calibrated(precision, labels, values[:, :first] - labels, sigma[:, :first])
+    return better, rows, values, np.hypot(sigma * better.scale / precision.scale, better.extra)
+
+
+def train_one(
+    frames: np.ndarray, labels: np.ndarray, outline: Outline | None, statics: Statics
+) -> TrainedFit:
+    """The fit of a lone target or, without an `outline`, of the whole frame where it is."""
+    path = None if outline is None or outline.paths is None else outline.paths[0]
+    calibration = calibrate(
+        start_of(outline, statics), frames, labels, path, outline.reach if outline else 0
+    )
+    precision, rows, values, sigma = _tested(calibration, frames)
+    response = calibration.response
+    fitter = Fitter(response, precision, _identity(response))
+    return TrainedFit(
+        fitter, rows, values, sigma, ~calibration.kept, calibration.fits.values[:, response.shift]
+    )
+
+
+def _alone(start: Response, target: int) -> Response:
+    """The start for frames that are one target's window."""
+    corner = start.corners[[target]]
+    live, _, vignetting = (m and m(0, corner).reshape(start.window) for m in start.statics)
+    return dataclasses.replace(
+        start,
+        maps=start.maps[:1],
+        corners=0 * corner,
+        centres=start.centres[[target]] - corner,
+        live=np.asarray(live) > 0,
+        ground=None,
+        vignetting=None if vignetting is None else np.asarray(vignetting).clip(min=0.05),
+    )
+
+
+def _own(start: Response, target: int) -> Response:
+    """The start for one target in the whole frames."""
+    rows = [target]
+    return dataclasses.replace(
+        start, maps=start.maps[:1], corners=start.corners[rows], centres=start.centres[rows]
+    )
+
+
+def _measurable(response: Response) -> np.ndarray:
+    """The targets other than specks, which are far fainter than the rest and fade into the noise."""
+    basis = response.surface.basis(response.surface.grid((9,) * response.parameters))
+    images = basis.astype(np.float32) @ response.maps.reshape(*response.maps.shape[:2], -1)
+    signal = np.sqrt((images**2 / response.variance(images + response.law.base)).sum(axis=2)).min(
+        axis=1
+    )
+    return signal > min(_SPECK_SIGNAL, _SPECK_SHARE * np.median(signal))
+
+
+def train_many(
+    frames: np.ndarray, labels: np.ndarray, outline: Outline, statics: Statics
+) -> TrainedFit:
+    """Each target's own response. They share one noise law, and the same functions of the labels."""
+    start, count = start_of(outline, statics), len(outline.centres)
+    apart = np.linalg.norm(outline.centres[:, None] - outline.centres, axis=2) + np.diag(
+        [np.inf] * count
+    )
+    size = np.array(frames.shape[:0:-1])
+    room = np.minimum(
+        apart.min(axis=1), 2 * np.minimum(outline.centres, size - outline.centres).min(axis=1)
+    )
+    paths = [None] * count if outline.paths is None else list(outline.paths)
+    lonely = int(room.argmax())
+    if outline.paths is None:
+        first = calibrate(
+            _alone(start, lonely), window_of(start, lonely, frames), labels, reach=2
+        ).response
+    else:
+        first = calibrate(_own(start, lonely), frames, labels, paths[lonely], 2).response
+    start = dataclasses.replace(start, surface=first.surface, law=first.law)
+    if outline.paths is None:
+        parts = Split(start, frames, labels)
+        crowded = parts.crowding + (room < outline.radius)
+        loneliest, likeness = crowded.argsort(kind="stable")[:_LONELIEST], parts.likeness
+    else:
+        loneliest, likeness = (-room).argsort()[:_LONELIEST], 1.0
+
+    def calibration(target: int, whole: bool) -> tuple[Calibration, np.ndarray]:
+        if outline.paths is not None:
+            return calibrate(
+                _own(start, target), frames, labels, paths[target], 2, known=True
+            ), frames
+        own = parts.frames_of(target, frames, whole)
+        return calibrate(_alone(start, target), own, labels, reach=2 * whole, known=True), own
+
+    checks = [calibration(target, True) for target in loneliest]
+    tests = [_tested(*check) for check in checks]
+    stray = np.logical_and.reduce([~check.kept for check, _ in checks])
+    steady = outline.paths is None and all(check.steady for check, _ in checks)
+    found = [
+        steady_response(
+            _alone(start, t),
+            parts.frames_of(t, frames)[~stray],
+            labels[~stray],
+            parts.expected(t)[~stray],
+        )
+        if steady
+        else calibration(t, False)[0].response
+        for t in track(range(count), "Calibrating", count)
+    ]
+    lifts = [response.lift for response in found if response.lift is not None]
+    lift = float(np.median(lifts)) if 2 * len(lifts) > count else None
+    maps = np.concatenate([response.maps for response in found]) * fading(start.window)
+    response = dataclasses.replace(start, maps=maps, lift=lift)
+    clear = _measurable(response)
+    response = dataclasses.replace(
+        response, maps=maps[clear], corners=start.corners[clear], centres=start.centres[clear]
+    )
+    typical = (
+        np.median([vars(test[0])[name] for test in tests], axis=0) for name in vars(tests[0][0])
+    )
+    fitter = Fitter(response, Precision(*map(np.asarray, typical)), _identity(response))
+    rows, values, sigma = (np.concatenate([test[n] for test in tests]) for n in (1, 2, 3))
+    shifts = checks[0][0].fits.values[:, response.shift]
+    return TrainedFit(
+        fitter, rows, values, sigma, stray, shifts, likeness, count - int(clear.sum())
+    )

@@ -1,0 +1,71 @@
+"""The figures of graded parameters: the error along each one's range, beside the bound."""
+
+import re
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from scatterscope.locate.measurement import Measurement
+from scatterscope.locate.wording import unit_text
+from scatterscope.report.plot import Plot, literal
+
+_MOST_POINTS = 20_000
+
+
+def in_unit(name: str, unit: str | None) -> str:
+    """An axis label."""
+    return literal(f"{name} ({unit_text(unit)})" if unit else name)
+
+
+def file_name(kind: str, names: list[str], index: int) -> str:
+    """The name of one parameter's figure. Users' names need not suit a file."""
+    plain = re.fullmatch(r"[A-Za-z_]\w{0,40}", names[index], re.ASCII)
+    return f"{kind}-{names[index] if plain else index}"
+
+
+def _precision(result: Measurement, index: int) -> Plot:
+    name, unit = result.parameters[index], result.units[index]
+    data = pd.DataFrame(result.curve).query("parameter == @name").drop(columns="parameter")
+
+    def paint(axes: Axes) -> None:
+        styles = {"rms": "C0o", "spread": "C1x", "sigma": "C2-", "crb": "k--"}
+        labels = {"rms": "rms error", "sigma": "reported σ", "crb": "bound"}
+        for column, style in styles.items():
+            if data[column].notna().any():
+                axes.plot(data["at"], data[column], style, ms=4, label=labels.get(column, column))
+        axes.set(xlabel=in_unit(name, unit), ylabel=in_unit("error", unit), ylim=(0, None))
+        axes.legend(fontsize="small")
+
+    caption = "The spread leaves out what the frames of one label share, such as the stage's error."
+    return Plot(
+        file_name("precision", result.parameters, index),
+        f"Precision of {name}",
+        caption,
+        data,
+        paint,
+    )
+
+
+def _errors(result: Measurement, index: int) -> Plot:
+    name, unit = result.parameters[index], result.units[index]
+    data = result.table[result.table["parameter"] == name][["true", "error", "sigma"]]
+    data = data.iloc[:: len(data) // _MOST_POINTS + 1]
+    curve = pd.DataFrame(result.curve).query("parameter == @name")
+
+    def paint(axes: Axes) -> None:
+        axes.plot(data["true"], data["error"], ".", ms=2, alpha=0.5, rasterized=True)
+        axes.plot(curve["at"], curve["bias"], "C3-", label="mean")
+        axes.axhline(0, color="k", lw=0.5)
+        axes.set(xlabel=in_unit(name, unit), ylabel=in_unit("estimate − label", unit))
+        axes.legend(fontsize="small")
+
+    caption = "The error of each confident row."
+    return Plot(
+        file_name("errors", result.parameters, index), f"Errors of {name}", caption, data, paint
+    )
+
+
+def plots(result: Measurement) -> list[Plot]:
+    """For each parameter, its precision and its errors along its range."""
+    each = range(len(result.parameters))
+    return [draw(result, index) for index in each for draw in (_precision, _errors)]
