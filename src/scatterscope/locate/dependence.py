@@ -26,7 +26,7 @@ def require_distinct(source: str, labels: np.ndarray, names: Sequence[str]) -> N
     for name, column in zip(names, labels.T, strict=True):
         if not np.ptp(column):
             raise InputError(
-                f"{source}: {name} is {column[0]:g} in every frame, so its effect cannot be "
+                f"{source}: {name} is {column[0] + 0:g} in every frame, so its effect cannot be "
                 "calibrated. Record a scan of it, or drop that --parameter."
             )
     sizes, axes = linalg.eigh(np.atleast_2d(np.corrcoef(labels.T)))
@@ -70,7 +70,7 @@ def refusal(
         return InputError(
             f"{source}: the frames do not depend on {' or '.join(failed)}: on held-out frames, no "
             "estimate follows it. Check that the labels belong to these frames and are in their "
-            "order, or scan further or more finely."
+            "order, and that no two values look alike. Or scan further, or more finely."
         )
     return InputError(
         f"{source}: {' and '.join(failed)} change the frames in the same way, so they cannot be "

@@ -121,7 +121,8 @@ def row_bounds(
         names = [estimates.parameters[0].lower()]
     if not set(names) & set(map(str.lower, estimates.parameters)):
         raise InputError(
-            f"The bound is on {', '.join(names)}, but one on {' or '.join(estimates.parameters)} is needed."
+            f"The bound is on {', '.join(names)}, but one on {' or '.join(estimates.parameters)} "
+            "is needed."
         )
     parts, findings = [(bound, np.ones(len(true), bool))], []
     try:

@@ -128,18 +128,19 @@ def _findings(estimates: Estimates, slope: np.ndarray, ratios: np.ndarray | None
     findings, sure = [], int(estimates.confident.sum())
     if sure < 0.99 * estimates.rows:
         message = (
-            f"{estimates.rows - sure:,} of {estimates.rows:,} rows are empty or not confident. Only "
-            "the rms error counts those that have a value."
+            f"{estimates.rows - sure:,} of {estimates.rows:,} rows are empty or not confident. "
+            "Only the rms error counts those that have a value."
         )
         findings.append(Finding("not_confident", message))
     for index, name in enumerate(estimates.parameters):
         if np.isnan(slope[index]):
-            message = f"The labels do not vary in {name}, so the estimates' slope is unknown, and shrinkage is hidden."
+            message = f"The labels do not vary in {name}, so any shrinkage is hidden."
             findings.append(Finding("slope_unknown", message))
         elif not _SLOPES[0] < slope[index] < _SLOPES[1]:
             message = (
-                f"The estimates of {name} move {slope[index]:.3g} times as far as its labels. Check "
-                "that the tables belong together. If the labels are in another unit, give --label-scale."
+                f"The estimates of {name} move {slope[index]:.3g} times as far as its labels. "
+                "Check that the tables belong together. If the labels are in another unit, give "
+                "--label-scale."
             )
             findings.append(Finding("label_unit", message))
         if ratios is not None and ratios[index, 1] < 0.85:
@@ -156,7 +157,8 @@ def measure(estimates: Estimates, labels: np.ndarray, bound: Record | None) -> M
     sure = estimates.confident
     if sure.sum() < FEWEST_FRAMES:
         raise InputError(
-            f"{estimates.name}: {sure.sum()} confident rows are too few to grade. Give at least {FEWEST_FRAMES}."
+            f"{estimates.name}: {sure.sum()} confident rows are too few to grade. Give at least "
+            f"{FEWEST_FRAMES}."
         )
     true, frame, errors = labels[sure], estimates.frame[sure], (estimates.values - labels)[sure]
     slope, deviations = _scatter(estimates.values[sure], true, estimates.target[sure])

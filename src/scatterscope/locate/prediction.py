@@ -139,7 +139,8 @@ def predict(model: Model, source: Source, options: dict[str, Any]) -> Prediction
     columns = model.columns if isinstance(model, CalibratedModel) else position
     if (doubtful := int((~table["confident"]).sum())) > 0.01 * len(table):
         message = (
-            f"{doubtful:,} of {len(table):,} rows are marked as not confident: the target is faint, "
+            f"{doubtful:,} of {len(table):,} rows are marked as not confident: the target is "
+            "faint, "
             "absent, outside the calibration or unlike it, or another value fits as well. Their "
             "values and σ may be far off. If they are many, train on frames taken like these."
         )

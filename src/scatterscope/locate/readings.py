@@ -1,4 +1,4 @@
-"""What an estimator of parameters gives for some frames, and which values its calibration covers."""
+"""What an estimator of parameters gives for some frames, and what its calibration covers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -35,7 +35,7 @@ Reader = Callable[[np.ndarray], Readings]
 
 @dataclass(frozen=True, eq=False)
 class Coverage:
-    """Labels from `low` to `high` are calibrated. Of several, only those near some of the `points`."""
+    """Labels from `low` to `high` are calibrated. Several must also be near the `points`."""
 
     low: np.ndarray = field(default_factory=lambda: np.zeros(0))
     high: np.ndarray = field(default_factory=lambda: np.zeros(0))

@@ -188,7 +188,7 @@ def train_regressor(
     seed: int,
     relative: bool = True,
 ) -> tuple[Regressor, "History"]:
-    """Train on the (sample, pixel) `samples` outside the mask `held`, and calibrate σ on those in it.
+    """Train on the (sample, pixel) `samples` outside the mask `held`, which calibrates σ.
 
     Without `relative`, the network also sees how bright a sample is.
     """

@@ -1,7 +1,8 @@
 """Estimates without labels: how precision grows with averaging, and when drift takes over.
 
 The Allan deviation over m frames is √(⟨(difference of successive means of m)²⟩ / 2). White noise
-gives σ/√m. The mean squared displacement is ⟨(x(t + m) − x(t))²⟩: 2σ² of noise, plus 2Dm of diffusion.
+gives σ/√m. The mean squared displacement is ⟨(x(t + m) − x(t))²⟩. Noise gives it 2σ², and
+diffusion 2Dm.
 """
 
 from dataclasses import dataclass, field
@@ -104,7 +105,8 @@ def assess_stability(
     longest = np.unique(target, return_counts=True)[1].max(initial=0)
     if longest < FEWEST_FRAMES:
         raise InputError(
-            f"{estimates.name}: a track of {longest} confident frames is too short. Give at least {FEWEST_FRAMES}."
+            f"{estimates.name}: a track of {longest} confident frames is too short. Give at least "
+            f"{FEWEST_FRAMES}."
         )
     # A stream of a sequence, or a slice, has only every so many frame numbers.
     step = int(np.gcd.reduce(np.diff(estimates.frames)))
@@ -123,7 +125,7 @@ def assess_stability(
     if not len(lags):
         raise InputError(f"{estimates.name}: no two successive frames are confident.")
     allan, msd = np.sqrt(sums[:, 0] / sums[:, 2]), sums[:, 1] / sums[:, 3].clip(min=1)
-    # Overlapping differences of white noise have about 3/2 as many degrees of freedom as separate ones.
+    # Overlapping differences of white noise are worth about 3/2 as many as separate ones.
     freedom = (sums[:, 2] / np.maximum(lags / 1.5, 1.5)[:, None]).clip(min=1)
     low, high = (allan * np.sqrt(freedom / stats.chi2.ppf(q, freedom)) for q in (0.975, 0.025))
     # The lowest upper limit, since the longest lags dip by chance.
@@ -141,8 +143,8 @@ def assess_stability(
         (low * np.sqrt(lags[:, None] / lags[0]) > 2 * allan[0]).any(axis=0)
     ):
         message = (
-            f"Averaging {names[index]} gains less than white noise would: it drifts, or really moves. "
-            f"It is best known over {lags[best[index]] * step:,} frames."
+            f"Averaging {names[index]} gains less than white noise would: it drifts, or really "
+            f"moves. It is best known over {lags[best[index]] * step:,} frames."
         )
         findings.append(Finding("drift", message))
     crb = None

@@ -40,8 +40,10 @@ def _pair(result: Stability, index: int) -> list[Plot]:
         axes.legend(fontsize="small")
 
     captions = (
-        "It falls as 1/√time while noise dominates, and rises once drift does. The band is its 95% interval.",
-        "Noise alone gives 2σ² at every lag. Diffusion adds a slope of 1, and steady drift one of 2.",
+        "It falls as 1/√time while noise dominates, and rises once drift does. The band is its "
+        "95% interval.",
+        "Noise alone gives 2σ² at every lag. Diffusion adds a slope of 1, and steady drift one of "
+        "2.",
     )
     return [
         Plot(

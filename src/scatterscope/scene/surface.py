@@ -67,7 +67,7 @@ class Surface:
 
 
 def inverse_root(basis: np.ndarray) -> np.ndarray:
-    """W such that `basis` @ W has orthonormal columns. Functions that no label meets are left out."""
+    """W such that `basis` @ W has orthonormal columns. Unmet functions are left out."""
     sizes, axes = linalg.eigh(basis.T @ basis)
     met = sizes > 1e-7 * sizes[-1]
     return axes[:, met] / np.sqrt(sizes[met])

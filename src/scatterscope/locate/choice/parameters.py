@@ -1,7 +1,8 @@
 """The model of labelled parameters: the response fit, unless a network clearly does better."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,104 +25,110 @@ from scatterscope.locate.fit.recordings import (
     read_light,
     rows_in_memory,
 )
+from scatterscope.locate.fit.training import TrainedFit
 from scatterscope.locate.folds import folds
 from scatterscope.locate.presets import FIT, NETWORK
-from scatterscope.locate.regression import FEWEST_SAMPLES, Regressor, train_regressor
+from scatterscope.locate.regression import FEWEST_SAMPLES, train_regressor
 from scatterscope.locate.training import Training
 from scatterscope.scene.scan import far_labels
 
 FEWEST_LABELLED = 8
+#: Errors of this share of the labels' spread say that an estimator may be missing the signal.
+_POOR = 0.4
+
+Units = Mapping[str, str | None]
+
+
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    """A trained model, and its estimates `found` for held-out frames with the labels `true`."""
+
+    training: Training
+    true: np.ndarray
+    found: np.ndarray
+
+    @property
+    def errors(self) -> np.ndarray:
+        return self.training.held_out_rms[: self.true.shape[1]]
+
+    @property
+    def poor(self) -> bool:
+        return bool((self.errors > _POOR * self.true.std(axis=0)).any())
+
+    def beats(self, other: "_Candidate", factor: float) -> bool:
+        return bool(
+            np.log((self.errors + 1e-300) / (other.errors + 1e-300)).mean() < np.log(factor)
+        )
+
+
+def _fit(request: Request, labels: np.ndarray, units: Units) -> tuple[_Candidate, TrainedFit]:
+    trained = fit_labelled(request.frames, labels, request.recipe.whole_scene)
+    true, found = labels[trained.rows], trained.values[:, : len(units)]
+    rms = root_mean_square(np.column_stack([found - true, trained.sigma[:, len(units) :]]))
+    fitter, findings = with_range(request, trained.fitter), left_out(request.frames, trained)
+    training = calibrated_result(request, fitter, labels[~trained.stray], units, rms, findings)
+    return _Candidate(training, true, found), trained
 
 
 def _network(
-    request: Request, labels: np.ndarray, values: Mapping[str, Any], rows: np.ndarray
-) -> Callable[[bool], tuple[Regressor, Any, np.ndarray, np.ndarray]]:
-    """A function that trains it, and gives its history, the held-out frames and their estimates."""
-    frames = request.frames
-    light, live = read_light(frames, rows), ~frames.bad_pixels.ravel()
-    held = np.flatnonzero(folds(labels)[rows] == 2)
+    request: Request, labels: np.ndarray, units: Units, values: Mapping[str, Any], relative: bool
+) -> _Candidate:
+    frames, run = request.frames, request.run
+    rows = rows_in_memory(frames, frames.bad_pixels.size)
+    light, labels = read_light(frames, rows), labels[rows]
+    held = np.flatnonzero(folds(labels) == 2)
     # Thousands of held-out frames are enough, and the rest are better learned from.
     held = held if len(held) < 2000 else held[np.arange(len(held)) * 16 // len(held) % 2 == 0]
+    samples, live = light.reshape(len(rows), -1), ~frames.bad_pixels.ravel()
     mask = np.isin(np.arange(len(rows)), held)
+    network, history = train_regressor(
+        samples, live, labels, mask, values, request.recipe, run.fit, run.seed, relative
+    )
+    message = (
+        "The parameters show mostly in how bright the frames are, so the model takes brightness "
+        "as signal. Any change of the light or the exposure will bias it."
+    )
+    findings = [Finding("brightness_is_signal", message)] * (not relative)
+    found = network.reader()(light[held]).values
+    rms = root_mean_square(found - labels[held])
+    training = calibrated_result(request, network, labels, units, rms, findings, history)
+    return _Candidate(training, labels[held], found)
 
-    def learn(relative: bool) -> tuple[Regressor, Any, np.ndarray, np.ndarray]:
-        samples, run = light.reshape(len(rows), -1), request.run
-        network, history = train_regressor(
-            samples, live, labels[rows], mask, values, request.recipe, run.fit, run.seed, relative
-        )
-        return network, history, rows[held], network.reader()(light[held]).values
 
-    return learn
+def _without(request: Request, labels: np.ndarray, stray: np.ndarray) -> tuple[Request, np.ndarray]:
+    frames = request.frames.only(~stray, stray_findings(request.frames, stray))
+    return (dataclasses.replace(request, frames=frames) if stray.any() else request), labels[~stray]
 
 
 def train_parameters(
-    request: Request, labels: np.ndarray, units: Mapping[str, str | None], values: Mapping[str, Any]
+    request: Request, labels: np.ndarray, units: Units, values: Mapping[str, Any]
 ) -> Training:
     """A model of the (frame, parameter) `labels`. `values` are the network's hyperparameters."""
-    far, names = far_labels(labels), list(units)
-    request = dataclasses.replace(
-        request, frames=request.frames.only(~far, stray_findings(request.frames, far))
-    )
-    frames, labels = request.frames, labels[~far]
-    dependence.require_distinct(frames.name, labels, names)
+    request, labels = _without(request, labels, far_labels(labels))
+    source, names = request.frames.name, list(units)
+    dependence.require_distinct(source, labels, names)
     fewest = FEWEST_SAMPLES if request.method == NETWORK else FEWEST_LABELLED * len(names)
-    if len(frames) < fewest:
+    if len(labels) < fewest:
         raise InputError(
-            f"{frames.name}: {len(frames)} frames are too few to calibrate. Record at least {fewest}."
+            f"{source}: {len(labels)} frames are too few to calibrate. Record at least {fewest}."
         )
-    trained, fitted, refused, stray = None, None, None, np.zeros(len(frames), bool)
+    candidates, learns = [], request.method != FIT and len(labels) >= FEWEST_SAMPLES
     if request.method != NETWORK:
-        trained = fit_labelled(frames, labels, request.recipe.whole_scene)
-        found, stray = trained.values[:, : len(names)], trained.stray
-        refused = dependence.refusal(frames.name, labels[trained.rows], found, names)
-        rms = np.concatenate(
-            [
-                root_mean_square(found - labels[trained.rows]),
-                root_mean_square(trained.sigma)[len(names) :],
-            ]
-        )
-        fitted = calibrated_result(
-            request,
-            with_range(request, trained.fitter),
-            labels[~stray],
-            units,
-            rms,
-            left_out(frames, trained),
-        )
-        response = trained.fitter.response
+        fitted, trained = _fit(request, labels, units)
+        response, candidates = trained.fitter.response, [fitted]
         final = len(response.maps) > 1 or (near_the_bound(trained) and min(response.window) > 1)
-        if request.method == FIT or len(frames) < FEWEST_SAMPLES or (final and not refused):
-            if refused:
-                raise refused
-            return fitted
-    rows = rows_in_memory(frames, frames.bad_pixels.size)
-    # Only a fit that follows the labels knows which frames stray from them.
-    stray &= trained is not None and not refused and trained.fitter.response.has_floor
-    learn, findings = (
-        _network(request, labels, values, rows[~stray[rows]]),
-        stray_findings(frames, stray),
-    )
-    network, history, held, found = learn(True)
-    if dependence.unmeasured(labels[held], found, names) and (fitted is None or refused):
-        network, history, held, found = learn(False)
-        if error := dependence.refusal(frames.name, labels[held], found, names):
-            raise error
-        message = (
-            "The parameters show only in how bright the frames are, so the model takes brightness "
-            "as signal. Any change of the light or the exposure will bias it."
-        )
-        findings.append(Finding("brightness_is_signal", message))
-    learned = calibrated_result(
-        request,
-        network,
-        labels[~stray],
-        units,
-        root_mean_square(found - labels[held]),
-        findings,
-        history=history,
-    )
-    if fitted is None or refused:
-        return learned
-    errors = {result.arch: result.held_out_rms[: len(names)] for result in (fitted, learned)}
-    ratio = np.exp(np.log(errors[NETWORK] / errors[FIT].clip(min=1e-300)).mean())
-    return dataclasses.replace(learned if ratio < CLEARLY else fitted, candidates=errors)
+        learns &= fitted.poor or not final
+        # Only a fit that follows the labels knows which frames stray from them.
+        if learns and not fitted.poor and response.has_floor:
+            request, labels = _without(request, labels, trained.stray)
+    if learns:
+        candidates.append(_network(request, labels, units, values, relative=True))
+    best = candidates[-1] if candidates[-1].beats(candidates[0], CLEARLY) else candidates[0]
+    if learns and best.poor:
+        absolute = _network(request, labels, units, values, relative=False)
+        if absolute.beats(best, _POOR ** (1 / len(names))):
+            best = candidates[-1] = absolute
+    if error := dependence.refusal(source, best.true, best.found, names):
+        raise error
+    compared = {each.training.arch: each.errors for each in candidates if len(candidates) > 1}
+    return dataclasses.replace(best.training, candidates=compared)

@@ -64,8 +64,8 @@ def _position_fit(
     )
     if (motion > np.median(trained.sigma, axis=0)).any():
         message = (
-            "The target moved by x {:.2g}, y {:.2g} pixels rms during the training frames. They were "
-            "re-centred, and zero is its mean position.".format(*motion * frames.bin)
+            "The target moved by x {:.2g}, y {:.2g} pixels rms during the training frames. They "
+            "were re-centred, and zero is its mean position.".format(*motion * frames.bin)
         )
         findings.append(Finding("drift", message))
     if sharp := seen[0].too_sharp() or seen[0].frames.view.stride > 1:
@@ -78,7 +78,7 @@ def _position_fit(
 
 
 def train_position(request: Request, positions: np.ndarray | None) -> Training:
-    """A model of where the targets are. Any (frame, 2) `positions` are labels in unbinned pixels."""
+    """A model of where the targets are. Any `positions` are labels in unbinned pixels."""
     frames = request.frames
     if len(frames) < FEWEST_AT_REST:
         raise InputError(
@@ -87,8 +87,8 @@ def train_position(request: Request, positions: np.ndarray | None) -> Training:
         )
     if min(frames.shape[1:]) < SMALLEST_IMAGE:
         raise InputError(
-            "{}: prepared frames of {}×{} are too small to shift a target in. At least 7×7 are needed: "
-            "bin less, or widen --region. With a scan, give --parameter.".format(
+            "{}: prepared frames of {}×{} are too small to shift a target in. At least 7×7 are "
+            "needed: bin less, or widen --region. With a scan, give --parameter.".format(
                 frames.name, *frames.shape[1:]
             )
         )
@@ -106,8 +106,8 @@ def train_position(request: Request, positions: np.ndarray | None) -> Training:
             return request.network(positions)
         cause = findings[0].message if findings else "No target stands out by its brightness."
         raise InputError(
-            f"{frames.name}: the response fit finds no target. {cause} A network needs {MIN_FRAMES} "
-            f"frames of {SMALLEST_SIDE}×{SMALLEST_SIDE}."
+            f"{frames.name}: the response fit finds no target. {cause} A network needs "
+            f"{MIN_FRAMES} frames of {SMALLEST_SIDE}×{SMALLEST_SIDE}."
         )
     fitter, none = with_range(request, trained.fitter), np.zeros((1, 0))
     findings += left_out(frames, trained)

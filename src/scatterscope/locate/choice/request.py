@@ -71,8 +71,8 @@ def stray_findings(frames: PreparedFrames, stray: np.ndarray) -> list[Finding]:
 
 def left_out(frames: PreparedFrames, trained: TrainedFit) -> list[Finding]:
     message = (
-        f"{trained.faint:,} of the targets are far fainter than the rest, and too near the noise to "
-        "be measured throughout. They were left out. For those, keep one alone with --region."
+        f"{trained.faint:,} of the targets are far fainter than the rest, and too near the noise "
+        "to be measured throughout. They were left out. For those, keep one alone with --region."
     )
     return stray_findings(frames, trained.stray) + [Finding("faint_targets", message)] * bool(
         trained.faint
@@ -109,7 +109,8 @@ def calibrated_result(
         limits, rms[len(units) :] = np.vstack([limits, spans * length]), rms[len(units) :] * length
     if isinstance(estimator, Fitter) and estimator.response.vignetting is not None:
         message = (
-            f"The background's light falls by {np.ptp(estimator.response.vignetting):.0%} towards the "
+            f"The background's light falls by {np.ptp(estimator.response.vignetting):.0%} towards "
+            "the "
             "edges. That was taken for vignetting, which dims the target too, and is allowed for."
         )
         findings = [*findings, Finding("vignetting", message)]

@@ -22,7 +22,7 @@ def mean_background(frames: PreparedFrames) -> np.ndarray | float:
 
 
 def ground_of(mean: np.ndarray, error: np.ndarray) -> np.ndarray | None:
-    """The pattern of a background's `mean` about its level, as far as it stands out of its `error`."""
+    """The pattern in a background's `mean`, as far as it stands out of its `error`."""
     pattern = mean - mean.mean()
     smooth = Baseline(np.ones(mean.shape, bool), 2)(pattern)
     smooth *= np.sum((smooth / error) ** 2) > 30

@@ -142,9 +142,13 @@ class Follower:
             ]
             distinct = (apart > 9 * others.noise[:, None]).any(axis=1)
             better = np.flatnonzero(distinct & (gain > _BETTER * others.noise))
-            if not len(better):
+            # A target that started far from its θ may still be on its way.
+            change = (fits.values - crowd.fits.values)[:, : response.parameters]
+            late = np.flatnonzero((np.abs(change) > response.surface.steps / 4).any(axis=1))
+            if not len(better) and not len(late):
                 break
             start = crowd.fits[np.arange(len(fits))]
+            start[late] = fits[late]
             start[better] = others[better]
             start.frame[:] = 0
         crowd.fits.cost, lone = fits.cost, np.flatnonzero(moved | ~distinct)

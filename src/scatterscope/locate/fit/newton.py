@@ -1,6 +1,6 @@
 """Weighted Gauss–Newton fits of the response, to many windows at once.
 
-The weights are those of the fitted mean, so for photon counts this is the maximum of the likelihood.
+The weights are those of the fitted mean, so for photon counts this maximises the likelihood.
 """
 
 from dataclasses import dataclass
@@ -120,7 +120,7 @@ def stiffness(response: Response, held: slice = slice(0)) -> np.ndarray:
 
 
 def advance(response: Response, fits: Fits, at: np.ndarray, step: np.ndarray, turn: int) -> None:
-    """Take the `step` from `at`, no further than the response is straight, and less if it is slow."""
+    """Take the `step` from `at`, no further than the response is straight. Late steps halve."""
     reach = np.concatenate([response.surface.steps, np.ones(2 * response.moves)])
     shape = slice(0, response.brightness)
     ratio = np.abs(step[:, shape] / reach).max(axis=1, initial=1.0)

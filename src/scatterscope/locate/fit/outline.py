@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.scene.at_rest import Scene
+from scatterscope.scene.baseline import Baseline
 from scatterscope.scene.noise import fit_noise
 from scatterscope.scene.scan import Recording, fit_scan, scan_targets
 from scatterscope.scene.shift import whole_pixel_shifts
@@ -21,6 +22,8 @@ _HELD, _RIM = 0.99, 4
 _SMALL = 24
 #: With less than this share of the light on its circle, a peak has turned away from its place.
 _TURNED = 0.5
+#: The frame's rim varies by less than this share of a target's height. In speckle it is about 0.1.
+_LEVEL_RIM = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +92,13 @@ def at_rest(frames: PreparedFrames, scenes: list[Scene]) -> Outline:
     )
 
 
+def _stand_apart(images: np.ndarray) -> bool:
+    """Whether the (image, row, column) `images` show things on a level rim, and not speckle."""
+    rim = np.pad(np.zeros(np.subtract(images.shape[1:], 2), bool), 1, constant_values=True)
+    detail = images - Baseline(rim, 2)(images)
+    return bool(1.48 * np.median(np.abs(detail[:, rim])) < _LEVEL_RIM * np.abs(detail).max())
+
+
 def travelling(light: np.ndarray, labels: np.ndarray) -> Outline | None:
     """That of a lone target which may be anywhere, from the frames nearest to the middle label."""
     scaled = (labels - np.median(labels, axis=0)) / labels.std(axis=0).clip(min=1e-300)
@@ -102,6 +112,8 @@ def travelling(light: np.ndarray, labels: np.ndarray) -> Outline | None:
             continue
         except ValueError:
             return None
+        if not _stand_apart(ndimage.gaussian_filter(mean, 0.8)[None]):
+            continue
         image = ndimage.gaussian_filter(mean - np.median(mean), 0.7) * target.support
         shifts = [
             whole_pixel_shifts(
@@ -117,7 +129,7 @@ def travelling(light: np.ndarray, labels: np.ndarray) -> Outline | None:
 
 
 def _joined_lobes(centres: np.ndarray, planes: np.ndarray) -> np.ndarray:
-    """`centres`, with one for each pair of peaks that turn about each other, as a double helix does."""
+    """`centres`, with one for each pair of peaks that turn about each other: a double helix."""
     if len(centres) < 2:
         return centres
     partner = KDTree(centres).query(centres, 2)[1][:, 1]
@@ -167,6 +179,8 @@ def scanned(light: np.ndarray, labels: np.ndarray, live: np.ndarray) -> Outline 
     means = scan.fitted.mean[scan.fitted.order]
     planes = means[np.unique(np.linspace(0, len(means) - 1, 12).astype(int))]
     planes = ndimage.gaussian_filter(planes, 0.8, axes=(1, 2))
+    if not _stand_apart(planes):
+        return None
     planes -= np.median(planes, axis=(1, 2), keepdims=True)
     centres = _joined_lobes(np.array([target.centre[::-1] for target in found]), planes)
     return Outline(centres, _widest(centres, planes), degree=found[0].degree)

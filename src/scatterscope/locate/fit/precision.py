@@ -1,6 +1,6 @@
 """The σ of a fit, and whether to trust it.
 
-    σ² = scale² · (Fisher's variance) · (noise of this frame / usual noise) · (1 + leverage) + extra²
+    σ² = scale² · (Fisher's variance) · (this frame's noise / usual noise) · (1 + leverage) + extra²
 
 The leverage stands for the noise that the calibration has left in the response.
 """

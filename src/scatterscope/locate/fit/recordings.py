@@ -1,4 +1,4 @@
-"""The response fit that suits a recording: of its targets if it shows any, or of the whole frame."""
+"""The response fit that suits a recording: of any targets, or else of the whole frame."""
 
 import dataclasses
 import math

@@ -53,7 +53,7 @@ def moved(maps: np.ndarray, shifts: np.ndarray) -> np.ndarray:
 
 
 class Windows:
-    """Cuts windows of one `shape` from (frame, row, column) maps, which are zero beyond the edge."""
+    """Cuts windows of one `shape` from (frame, row, column) maps, padded with zeros."""
 
     def __init__(self, maps: np.ndarray, shape: tuple[int, ...], margin: tuple[int, ...]) -> None:
         self.margin, (rows, columns) = np.array(margin[::-1]), margin
@@ -160,7 +160,7 @@ class Response:
         return self.cut(self.live[None]), ground, vignetting
 
     def images(self, target: np.ndarray, basis: np.ndarray) -> np.ndarray:
-        """(fit, ..., pixel) sums of each fit's `target`'s maps, with (fit, ..., function) weights."""
+        """(fit, ..., pixel) sums of each `target`'s maps, with (fit, ..., function) weights."""
         maps = self.maps.reshape(*self.maps.shape[:2], -1)
         basis = basis.astype(np.float32)
         if len(maps) == 1:

@@ -210,7 +210,7 @@ class Search:
     def fit(
         self, frames: Windows, frame: np.ndarray, target: np.ndarray, shift: np.ndarray
     ) -> tuple[Fits, Fits]:
-        """The better and the worse of the refined matches. Without a rival, the two are the same."""
+        """The better and the worse of the refined matches. Without a rival, they are the same."""
         fits, rows, rivals = self.start(frames, frame, target, shift)
         fits = refine(self.response, frames, fits)
         if not len(rows):

@@ -48,7 +48,7 @@ def fading(window: tuple[int, ...]) -> np.ndarray:
 
 
 class Split:
-    """The division of `frames` among the windows of `start`, whose surface and noise must suit them.
+    """The division of `frames` among the windows of `start`, whose surface and law suit them.
 
     Each frame belongs to a `plane`. For each (plane, target, pixel), `light` is the model's,
     `others` that of the neighbours, and `shares` the target's part of what the models miss.
@@ -105,7 +105,7 @@ class Split:
         start, values, shares = self.start, self.values[plane], self.shares[plane]
         brightness = values[:, start.brightness, None].astype(np.float32)
         usual = np.median(brightness)
-        # A pixel that a target has to itself says most. The brightest, often clumps, do not prevail.
+        # A pixel that a target has to itself says most. Bright clumps do not prevail.
         weights = self.live * shares * shares * np.minimum(brightness, usual)
         parts = (weights * shares / brightness * self._missed(plane)).reshape(-1, *start.window)
         total = weights.sum(axis=0).reshape(start.window) + 0.05 * usual
@@ -146,7 +146,7 @@ class Split:
 
     @property
     def crowding(self) -> np.ndarray:
-        """For each target, the neighbours' light under its own relative to that, and its faintness."""
+        """For each target, the neighbours' light relative to its own, plus a little if faint."""
         overlap = np.einsum("ltp,ltp->lt", np.abs(self.light), np.abs(self.others))
         power = np.einsum("ltp,ltp->lt", self.light, self.light) + 1e-30
         faint = power.sum(axis=0) < np.median(power.sum(axis=0))

@@ -144,7 +144,7 @@ def _own(start: Response, target: int) -> Response:
 
 
 def _measurable(response: Response) -> np.ndarray:
-    """The targets other than specks, which are far fainter than the rest and fade into the noise."""
+    """The targets other than specks, which are far fainter than the rest and near the noise."""
     basis = response.surface.basis(response.surface.grid((9,) * response.parameters))
     images = basis.astype(np.float32) @ response.maps.reshape(*response.maps.shape[:2], -1)
     signal = np.sqrt((images**2 / response.variance(images + response.law.base)).sum(axis=2)).min(
@@ -156,7 +156,7 @@ def _measurable(response: Response) -> np.ndarray:
 def train_many(
     frames: np.ndarray, labels: np.ndarray, outline: Outline, statics: Statics
 ) -> TrainedFit:
-    """Each target's own response. They share one noise law, and the same functions of the labels."""
+    """Each target's own response. They share one noise law, and one surface."""
     start, count = start_of(outline, statics), len(outline.centres)
     apart = np.linalg.norm(outline.centres[:, None] - outline.centres, axis=2) + np.diag(
         [np.inf] * count
