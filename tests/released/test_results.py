@@ -47,16 +47,31 @@ def test_a_released_result_is_read_whole(name, kind):
     assert {key: read[key] for key in stored} == stored
 
 
-def test_a_released_study_reopens_with_its_table(tmp_path):
+@pytest.mark.parametrize("cache", ["kept", "deleted"])
+def test_a_released_study_reopens_whole_and_unchanged(tmp_path, cache):
     folder = shutil.copytree(V1 / "study", tmp_path / "study")
-    released = V1 / "study/out/results.csv"
-    try:
-        study = ss.run_study(folder / "spec.toml", folder / "out", workers=1, device="cpu")
-    except ss.InputError as error:
-        assert (folder / "out/results.csv").read_bytes() == released.read_bytes()
-        if "--overwrite" not in str(error):
-            raise
-        pytest.xfail("a study's identity hashes the source, so later code takes it for another")
+    if cache == "deleted":
+        shutil.rmtree(folder / "out.cache")
+
+    def files():
+        return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    before = files()
+    study = ss.run_study(folder / "spec.toml", folder / "out", workers=1, device="cpu")
+    assert files() == before
     assert study.timings["cached"].all()
-    table = pd.read_csv(released, keep_default_na=False)
-    pd.testing.assert_frame_equal(study.table[table.columns], table, check_dtype=False)
+    table = pd.read_csv(V1 / "study/out/results.csv", keep_default_na=False)
+    pd.testing.assert_frame_equal(study.table, table, check_dtype=False)
+    stored, read = json.loads((V1 / "study/out/result.json").read_bytes()), study.to_dict()
+    assert [finding["code"] for finding in read["findings"]] == ["stored_results"]
+    assert {key: read[key] for key in stored} | {"findings": []} == stored
+    assert len(ss.plots(study)) == 1
+
+
+def test_a_released_study_answers_no_other_spec_and_lends_no_task_to_newer_code(tmp_path):
+    folder = shutil.copytree(V1 / "study", tmp_path / "study")
+    arguments = (folder / "spec.toml", folder / "out")
+    with pytest.raises(ss.InputError, match="--overwrite"):
+        ss.run_study(*arguments, seed=1, workers=1, device="cpu")
+    again = ss.run_study(*arguments, overwrite=True, workers=1, device="cpu")
+    assert not again.timings["cached"].any()

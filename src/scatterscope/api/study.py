@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +12,10 @@ from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import InputError, require_range
 from scatterscope.core.extras import import_extra
 from scatterscope.core.output import PathLike, atomic_folder, check_output
-from scatterscope.core.results import read_result
 from scatterscope.study.result import Study
 
 #: The report shows this many rows. results.csv has them all.
 REPORT_ROWS = 200
-
-
-def _holds(out: PathLike | None, identity: str) -> bool:
-    """Whether `out` already has the results of this very study."""
-    with suppress(InputError):
-        if out is not None and all(
-            Path(out, name).exists() for name in ("results.csv", "report.html")
-        ):
-            return read_result(Path(out, "result.json"), Study.kind)["identity"] == identity
-    return False
 
 
 def run_study(
@@ -42,7 +31,9 @@ def run_study(
 ) -> Study:
     """Run the study in a spec. After an interruption, the same call resumes it.
 
-    Local workers are new processes, so call this from a script under `if __name__ == "__main__":`.
+    If `out` holds this study as another version finished it, that is returned whole, with the
+    finding `stored_results`. Local workers are new processes, so call this from a script under
+    `if __name__ == "__main__":`.
 
     Args:
         spec: A TOML file, or the same tables as a dictionary.
@@ -60,6 +51,7 @@ def run_study(
     from scatterscope.study.runner import check, execute
     from scatterscope.study.spec import read_spec
     from scatterscope.study.store import Store
+    from scatterscope.study.stored import finished_record, reopen
 
     if scheduler is None:
         on_gpu = resolve_device(device).type == "cuda"
@@ -72,13 +64,27 @@ def run_study(
         checked = check(read_spec(source, seed), device)
     except InputError as error:
         raise InputError(f"{'The spec' if isinstance(spec, Mapping) else spec}: {error}") from error
-    finished = not overwrite and _holds(out, checked.identity)
-    inputs = [*checked.spec.files, *checked.inputs.paths]
-    check_output(out, overwrite or finished, inputs, folder=True)
+    finished = False
     if out is not None:
         cache = cache or f"{os.fspath(Path(out).resolve())}.cache"
         if Path(cache).resolve().is_relative_to(Path(out).resolve()):
             raise InputError(f"{cache}: lies in --out, which is replaced whole. Put it elsewhere.")
+        if not overwrite and (record := finished_record(Path(out))):
+            finished = record["identity"] == checked.identity
+            if not finished and (
+                stored := reopen(
+                    Path(out),
+                    Path(cache),
+                    record,
+                    settings=checked.settings,
+                    inputs=checked.input_hashes,
+                    texts=checked.spec.text_axes,
+                    figures=checked.figures,
+                )
+            ):
+                return stored
+    if not finished:
+        check_output(out, overwrite, [*checked.spec.files, *checked.inputs.paths], folder=True)
 
     with ExitStack() as stack:
         store = Store(Path(cache or stack.enter_context(tempfile.TemporaryDirectory())).resolve())

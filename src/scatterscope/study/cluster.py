@@ -11,7 +11,7 @@ import distributed
 
 from scatterscope.core.errors import InputError
 from scatterscope.core.progress import track
-from scatterscope.study.store import Store, Task, code_version
+from scatterscope.study.store import Record, Store, Task, code_version
 
 LOOPBACK = "127.0.0.1"
 
@@ -55,12 +55,17 @@ def local_cluster(workers: int) -> Iterator[distributed.LocalCluster]:
 
 
 class Pool(ExitStack):
-    """Runs tasks that are not yet in `store`. It connects only once there is such a task."""
+    """Runs tasks that are not yet in `store`. It connects only once there is such a task.
+
+    Workers send their `records` back. A network file system may hide a new folder for a minute
+    from a machine that has looked for it in vain, as this one has.
+    """
 
     def __init__(self, store: Store, scheduler: str | None, workers: int) -> None:
         super().__init__()
         self.store, self.scheduler, self.workers = store, scheduler, workers
         self.computed: set[str] = set()
+        self.records: dict[str, Record] = {}
         self._client: distributed.Client | None = None
 
     def _connect(self) -> distributed.Client:
@@ -84,7 +89,9 @@ class Pool(ExitStack):
         def submit(task: Task) -> Any:
             if task.key not in futures:
                 futures[task.key] = None
-                if self.store.record(task) is None:
+                if record := self.records.get(task.key) or self.store.record(task):
+                    self.records[task.key] = record
+                else:
                     after = [submit(need) for need in task.needs.values()]
                     futures[task.key] = self._connect().submit(
                         self.store.run, task, code_version(), *after, pure=False
@@ -101,7 +108,7 @@ class Pool(ExitStack):
         for future in track(finished, f"Running {len(pending):,} tasks", len(pending)):
             task = submitted[future.key]
             try:
-                future.result()
+                self.records[task.key] = future.result()
             except distributed.KilledWorker as error:
                 raise InputError(
                     f"The task {task.key} ended each worker that ran it, most likely for want of "

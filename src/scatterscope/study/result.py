@@ -12,8 +12,8 @@ from scatterscope.core.results import DETAIL, Result
 class Study(Result):
     """`table` is results.csv, which repeats exactly, and `timings` is timings.csv, which does not.
 
-    `identity` is a hash of the spec, the input's contents and the code. `unit` is that of the
-    lengths, for the tasks that have any.
+    `identity` is a hash of the spec, the input's contents and the code, and `inputs` has the
+    hashes of the user's files alone. `unit` is that of the lengths, for the tasks that have any.
     """
 
     kind = "study"
@@ -27,6 +27,7 @@ class Study(Result):
     runs: int
     tasks: int
     identity: str
+    inputs: list[str]
     table: pd.DataFrame = field(metadata=DETAIL)
     timings: pd.DataFrame = field(metadata=DETAIL)
     figures: tuple[Any, ...] = field(metadata=DETAIL)

@@ -18,6 +18,7 @@ from scatterscope.study.search import COLUMNS, Plan, grid_size, run_search
 from scatterscope.study.sections import blaming
 from scatterscope.study.spec import Case, Figure, Spec, merged
 from scatterscope.study.store import Row, Task, digest
+from scatterscope.study.stored import input_hashes
 
 BUILDERS = {
     "bound": targets.bound_job,
@@ -42,6 +43,21 @@ class Checked:
         return digest(
             [self.spec.top.model_dump(), [task.key for job in self.jobs for task in job.tasks]]
         )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The spec as it was read."""
+        return self.spec.top.model_dump(exclude_defaults=True)
+
+    @property
+    def input_hashes(self) -> list[str]:
+        """Those of the user's files that the results depend on."""
+        tasks = (
+            task
+            for job in self.jobs
+            for task in ([job.trial(1)] if self.spec.search and job.trial else job.tasks)
+        )
+        return input_hashes(part.settings for task in tasks for part in task.ancestry())
 
 
 def _job(spec: Spec, inputs: Inputs, case: Case, model: Mapping[str, Any]) -> Job:
@@ -120,7 +136,7 @@ def _plan(checked: Checked, case: Case, job: Job) -> Plan:
 
 def execute(checked: Checked, pool: Pool) -> Study:
     """Advance all runs together, a round of tasks at a time."""
-    spec, store = checked.spec, pool.store
+    spec = checked.spec
     plans = [_plan(checked, *pair) for pair in zip(spec.cases, checked.jobs, strict=True)]
     waiting = {number: next(plan) for number, plan in enumerate(plans)}
     rows: dict[int, list[Row]] = {}
@@ -130,21 +146,14 @@ def execute(checked: Checked, pool: Pool) -> Study:
         used |= {part.key: part for task in wanted for part in task.ancestry()}
         pool.run(wanted)
         for number, tasks in list(waiting.items()):
-            records = [store.record(task) for task in tasks]
-            if None in records:
-                raise InputError(
-                    f"{store.folder}: a finished task has vanished. Run the study again."
-                )
             try:
-                waiting[number] = plans[number].send(
-                    [record["rows"] for record in records if record]
-                )
+                waiting[number] = plans[number].send([pool.records[t.key]["rows"] for t in tasks])
             except StopIteration as done:
                 rows[number] = done.value
                 del waiting[number]
 
     table = [case.labels | row for number, case in enumerate(spec.cases) for row in rows[number]]
-    finished = {key: store.record(task) for key, task in used.items()}
+    finished = {key: pool.records.get(key) or pool.store.record(task) for key, task in used.items()}
     timings = [
         {
             "task": key,
@@ -164,6 +173,7 @@ def execute(checked: Checked, pool: Pool) -> Study:
         runs=len(spec.cases),
         tasks=len(used),
         identity=checked.identity,
+        inputs=checked.input_hashes,
         table=pd.DataFrame(
             [
                 row | {"findings": " ".join(sorted({f["code"] for f in row.get("findings", [])}))}
@@ -173,7 +183,7 @@ def execute(checked: Checked, pool: Pool) -> Study:
         timings=pd.DataFrame(timings),
         figures=checked.figures,
         findings=_findings(table),
-        settings=spec.top.model_dump(exclude_defaults=True),
+        settings=checked.settings,
         seed=spec.top.seed,
     )
 

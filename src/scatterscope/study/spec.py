@@ -88,6 +88,11 @@ class Spec:
     search: Search | None
     figures: tuple[Figure, ...]
 
+    @property
+    def text_axes(self) -> list[str]:
+        """The axes whose values are all names."""
+        return [a for a in self.axes if all(isinstance(c.labels[a], str) for c in self.cases)]
+
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Table:
     """Tables merge key by key. Anything else is replaced."""

@@ -3,11 +3,13 @@
 import functools
 import hashlib
 import json
+import os
 import shutil
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,8 +20,11 @@ from scatterscope.core.results import plain
 FORMAT_VERSION = 1
 MARKER = "scatterscope-cache.json"
 RECORD = "record.json"
+#: NFS remembers a failed look-up for up to a minute, under its default mount options.
+VISIBLE_WITHIN = 90.0
 
 Row = dict[str, Any]
+Record = dict[str, Any]
 
 # Training seeds PyTorch's global generator, so tasks in the threads of one worker must take turns.
 _ONE_AT_A_TIME = threading.Lock()
@@ -34,9 +39,7 @@ def code_version() -> str:
     """A hash of the source that computes, so that no result outlives a change to it."""
     package = Path(__file__).parents[1]
     sources = sorted(
-        path
-        for path in package.glob("*/**/*.py")
-        if path.parent.name not in ("api", "cli", "report")
+        path for path in package.glob("*/**/*.py") if path.parent.name not in ("cli", "report")
     )
     return digest([path.read_text("utf-8") for path in sources])
 
@@ -80,7 +83,7 @@ class Store:
             "there or choose another --cache, then run the same command to resume."
         )
 
-    def record(self, task: Task) -> dict[str, Any] | None:
+    def record(self, task: Task) -> Record | None:
         """The rows and the seconds of a finished task whose files are all there, or None."""
         folder = self.folder / task.key
         try:
@@ -90,28 +93,61 @@ class Store:
             return None
         return record if whole else None
 
-    def run(self, task: Task, version: str, *_after: object) -> None:
+    def _refresh(self) -> None:
+        """Opening a folder makes NFS ask the server again, and forget names that were absent."""
+        with suppress(OSError):
+            os.scandir(self.folder).close()
+
+    def _await(self, seen: Callable[[], object], what: str) -> None:
+        """Wait for what another machine has written."""
+        deadline, pause = time.monotonic() + VISIBLE_WITHIN, 0.01
+        while not seen():
+            if time.monotonic() > deadline:
+                raise InputError(
+                    f"{self.folder}: a worker does not see {what}. Put --out or --cache on a file "
+                    "system that all machines share, and delete nothing there while a study runs."
+                )
+            time.sleep(pause)
+            pause = min(2 * pause, 2)
+            self._refresh()
+
+    def run(self, task: Task, version: str, *_after: object) -> Record:
         """Do a task, unless it is done. This is what a worker runs."""
-        if not (self.folder / MARKER).exists():
-            raise InputError(
-                f"{self.folder}: a worker does not see this folder. Put --out or --cache on a file "
-                "system that all machines share."
-            )
+        self._await((self.folder / MARKER).exists, "this folder")
         if version != code_version():
             raise InputError(
                 "A worker runs another version of scatterscope. Install this one there."
             )
+        for need in task.needs.values():
+            self._await(functools.partial(self.record, need), f"the finished task {need.key}")
         with _ONE_AT_A_TIME:
             try:
-                if self.record(task) is None:
-                    self._make(task)
+                return self.record(task) or self._make(task)
             except OSError as error:
                 # A worker that was taken for lost may have finished the same task meanwhile.
-                if self.record(task) is None:
-                    raise self._unwritable(error) from error
+                self._refresh()
+                if record := self.record(task):
+                    return record
+                raise self._unwritable(error) from error
 
-    def _make(self, task: Task) -> None:
-        start, final = (time.perf_counter(), time.process_time()), self.folder / task.key
+    def _publish(self, task: Task, made: Path) -> Record | None:
+        """Move `made` into place, or return the record of another worker that was first.
+
+        The server decides whether the place is taken, as this machine's view may be out of date.
+        """
+        final = self.folder / task.key
+        try:
+            made.rename(final)
+        except OSError:
+            self._refresh()
+            if record := self.record(task):
+                return record
+            shutil.rmtree(final, ignore_errors=True)
+            made.rename(final)
+        return None
+
+    def _make(self, task: Task) -> Record:
+        start = time.perf_counter(), time.process_time()
         with tempfile.TemporaryDirectory(".partial", f"{task.key}.", self.folder) as scratch:
             folder = Path(scratch) / task.key
             folder.mkdir()
@@ -125,12 +161,12 @@ class Store:
                 "seconds": time.perf_counter() - start[0],
                 "cpu_seconds": time.process_time() - start[1],
             }
-            (folder / RECORD).write_text(json.dumps(plain(record)), "utf-8")
-            if self.record(task) is None:
-                shutil.rmtree(final, ignore_errors=True)
-                folder.rename(final)
+            record = plain(record)
+            (folder / RECORD).write_text(json.dumps(record), "utf-8")
+            record = self._publish(task, folder) or record
         for abandoned in self.folder.glob(f"{task.key}.*.partial"):
             shutil.rmtree(abandoned, ignore_errors=True)
+        return record
 
 
 def checkpoint_stem(folder: Path) -> Path:
