@@ -20,6 +20,16 @@ def measured():
     return folder
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """Runs a numerical test on the CPU, and on a GPU where there is one."""
+    import torch
+
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    return request.param
+
+
 @dataclass
 class Outcome:
     code: int

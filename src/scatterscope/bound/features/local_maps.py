@@ -9,6 +9,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from scatterscope.learn.precision import full_precision
+
 #: The rim, in pixels, that the maps of the network and the products lack.
 MARGIN = 3
 
@@ -33,9 +35,10 @@ class LocalMaps(nn.Module):
         samples = u[chosen].unflatten(0, (ways, share))
         signed = size * torch.cat([motion, -motion])[:, :, None]
         nudged = (samples + signed[:, 0] + signed[:, 1] * samples).flatten(0, 1)
-        maps = self(u)
+        with full_precision(u.device):
+            maps, after = self(u), self(nudged)
         before = maps[: len(chosen)] if len(chosen) <= len(u) else maps[chosen]
-        change = sum_samples((self(nudged) - before).unflatten(0, (ways, share)))
+        change = sum_samples((after - before).unflatten(0, (ways, share)))
         forwards, backwards = change.chunk(2)
         return maps, (forwards - backwards) / (2 * size * share)
 
