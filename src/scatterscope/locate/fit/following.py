@@ -111,11 +111,14 @@ class Follower:
         moved = np.abs(shift - fits.values[:, response.shift]).max(axis=1) > 2
         shift[~moved] = fits.values[~moved, response.shift]
         found, rows, second = search.start(own, index, fits.target, shift)
-        apart = (
-            np.abs(found.values - fits.values)[:, : response.parameters] / response.surface.steps
+        apart, other = (
+            (np.abs(f.values - now)[:, : response.parameters] / response.surface.steps).sum(axis=1)
+            for f, now in ((found, fits.values), (second, fits.values[rows]))
         )
-        wanted = moved | (apart > 1).any(axis=1)
-        found[rows[~wanted[rows]]] = second[~wanted[rows]]
+        # Of two matches, the one that lies nearer to the fit is the fit itself.
+        further = (other > apart[rows]) & ~moved[rows] & (apart[rows] < 1)
+        found[rows[further]] = second[further]
+        wanted = moved | (apart > 1)
         wanted[rows] = True
         found.offset[~moved] = fits.offset[~moved]
         others, rows = fits[index], np.flatnonzero(wanted)

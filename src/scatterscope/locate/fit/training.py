@@ -86,6 +86,21 @@ def smooth_ground(mean: np.ndarray, outline: Outline) -> np.ndarray | None:
     return (ground - ground.mean()).astype(np.float32)
 
 
+def _centred(response: Response) -> Response:
+    """With each target's centre where its sharpest image has it, if that is near the outline's."""
+    if not response.moves:
+        return response
+    basis = response.surface.basis(response.surface.grid((9,) * response.parameters))
+    power = np.square(
+        basis.astype(np.float32) @ response.maps.reshape(*response.maps.shape[:2], -1)
+    )
+    sharpest = power[np.arange(len(power)), power.sum(axis=2).argmax(axis=1)] + 1e-30
+    pixels = np.indices(response.window).reshape(2, -1).T[:, ::-1]
+    centres = response.corners + sharpest @ pixels / sharpest.sum(axis=1, keepdims=True)
+    near = np.abs(centres - response.centres).max(axis=1, keepdims=True) < 1
+    return dataclasses.replace(response, centres=np.where(near, centres, response.centres))
+
+
 def _identity(response: Response) -> np.ndarray:
     return np.eye(response.brightness, response.brightness + 1)
 
@@ -113,7 +128,7 @@ def train_one(
         start_of(outline, statics), frames, labels, path, outline.reach if outline else 0
     )
     precision, rows, values, sigma = _tested(calibration, frames)
-    response = calibration.response
+    response = _centred(calibration.response)
     fitter = Fitter(response, precision, _identity(response))
     return TrainedFit(
         fitter, rows, values, sigma, ~calibration.kept, calibration.fits.values[:, response.shift]
@@ -207,10 +222,10 @@ def train_many(
     lifts = [response.lift for response in found if response.lift is not None]
     lift = float(np.median(lifts)) if 2 * len(lifts) > count else None
     maps = np.concatenate([response.maps for response in found]) * fading(start.window)
-    response = dataclasses.replace(start, maps=maps, lift=lift)
+    response = _centred(dataclasses.replace(start, maps=maps, lift=lift))
     clear = _measurable(response)
     response = dataclasses.replace(
-        response, maps=maps[clear], corners=start.corners[clear], centres=start.centres[clear]
+        response, maps=maps[clear], corners=start.corners[clear], centres=response.centres[clear]
     )
     typical = (
         np.median([vars(test[0])[name] for test in tests], axis=0) for name in vars(tests[0][0])
