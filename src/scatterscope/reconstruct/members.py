@@ -27,6 +27,8 @@ from scatterscope.reconstruct.unet import DESIGNS, Design, UNet, UNetTask
 USABLE, TRUSTED = 0.3, 0.7
 #: With fewer held-out frames than this, a refreshed model keeps its blends.
 FEWEST_TO_CALIBRATE = 20
+#: The optics miss a new diffuser's spectra by up to this many times as much as their own's.
+UNTRIED_MEDIUM = 1.7
 
 
 class Members:
@@ -210,6 +212,8 @@ class Members:
         for name in self.members.keys() - {*model.seen.members, *model.unseen.members}:
             del self.members[name]
         strangeness, any_medium = model.strangeness(self.features), bool(new.any()) or trusted
+        if trusted and not new.any():
+            strangeness = UNTRIED_MEDIUM * strangeness
         model.familiarity.set_limits(self.features["small"], strangeness, ~new, any_medium)
 
     def _validate(self) -> list[dict[str, Any]]:
