@@ -9,12 +9,15 @@ from scatterscope.reconstruct.blind import images
 from scatterscope.reconstruct.blind.images import Recovery, ramp
 from scatterscope.reconstruct.blind.speckle import Speckle
 from scatterscope.reconstruct.blind.spectrum import USUAL_TRANSFER, Spectrum, Starts
+from scatterscope.reconstruct.objects import blurred
 
 STARTS, FINALISTS, STEPS = 36, 10, 300
 #: The most searches, and the agreement that ends them.
 SEARCHES, CONFIRMED = 3, 0.9
 #: A start counts 1/e as much in the mean if its cost is this share above the lowest.
 TOLERANCE = 0.05
+#: The error of an edge's place, in cells, that all starts share and so cannot average out.
+EDGE_ERROR = 0.45
 #: Standard deviations by which one way up must lead.
 SETTLED = 3.5
 #: An answer this like a round patch, and like its own half turn, is what an iris, a bare beam or a
@@ -48,7 +51,7 @@ def _mean(starts: Starts) -> tuple[torch.Tensor, float]:
     agreement = float((-excess[1:]).softmax(0) @ images.likeness(fine[1:], fine[0]))
     weights = (-excess).softmax(0)
     fine = images.aligned(fine, torch.tensordot(weights, fine, 1))
-    return torch.tensordot(weights, fine, 1), agreement
+    return blurred(torch.tensordot(weights, fine, 1)[None], 2 * EDGE_ERROR)[0], agreement
 
 
 def recover(speckle: Speckle, transfer: torch.Tensor, seed: int) -> Recovery:

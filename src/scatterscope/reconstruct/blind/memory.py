@@ -54,11 +54,8 @@ def _recovery(
         torch.fft.fftshift(torch.fft.irfft2(power, frame.grid))
         for power in (frame.modulus.square(), power_of(torch.fft.rfft2(image)))
     )
-    cells = (
-        2
-        * frame.band
-        * max(n * c for n, c in zip(images.bounds(image)[1], frame.cell, strict=True))
-    )
+    rows, columns = images.bounds(image)[1]
+    cells = 2 * frame.band * max(rows * frame.cell[0], columns * frame.cell[1])
     return Recovery(
         image=image,
         cell=frame.cell,
