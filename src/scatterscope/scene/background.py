@@ -13,6 +13,7 @@ from scipy import fft, ndimage, special
 from scatterscope.frames.binning import bin_frames
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.scene.derivative import gradient
+from scatterscope.scene.outlines import Roundness
 from scatterscope.scene.view import View
 
 #: Where decoys come from, in sixths of a map's (rows, columns).
@@ -140,7 +141,19 @@ def pattern_gain(
             strength += fit(contrast / gain, target / gain)
         strength, other = min(strength, 10), strength + error
     else:
+        # A smooth pattern hardly roughens the target, but it spoils its roundness.
+        near = ndimage.maximum_filter(np.abs(smooth), 5) > 0.05 * np.abs(smooth).max()
+        shapes = [
+            Roundness(
+                ndimage.gaussian_filter(target / gain, 0.8, axes=(1, 2)),
+                1 / (weights * near + 1e-30),
+            )
+            for gain in (1, (1 + contrast.mean(axis=0)).clip(0.1))
+        ]
+        added, multiplied = (max(shape.unroundness(), 0) + 2 * shape.chance() for shape in shapes)
+        if max(added, multiplied) > 3 * min(added, multiplied):
+            chance = float(multiplied < added)
         strength = float(chance > 0.7)
-        other = 0.5 if 0.03 < chance < 0.97 else strength
+        other = 0.4 + 0.2 * (1 - strength) if 0.03 < chance < 0.97 else strength
     gain, doubted = ((1 + s * contrast.mean(axis=0)).clip(0.1) for s in (strength, other))
     return gain, doubted

@@ -105,16 +105,28 @@ class Roundness:
                 start = stop
         return support | (cell & (ring < start + 2 * bool(start)))
 
-    def filling_centre(self, stride: int) -> tuple[float, float] | None:
-        """The (row, column) of a round structure that fills the frame, unless it is as smooth as
-        illumination is. That is the point nearest to all lines along the slopes."""
-        xx, yy, xy = self.xx, self.yy, self.xy
+    def centre(self) -> tuple[float, float]:
+        """The (row, column) that is nearest to all lines along the slopes."""
+        xx, yy, xy, rows, columns = self.xx, self.yy, self.xy, self.rows, self.columns
         normal = np.array([[xx.sum(), -xy.sum()], [-xy.sum(), yy.sum()]])
-        sides = [
-            (xx * self.rows - xy * self.columns).sum(),
-            (yy * self.columns - xy * self.rows).sum(),
-        ]
+        sides = [(xx * rows - xy * columns).sum(), (yy * columns - xy * rows).sum()]
         row, column = np.linalg.lstsq(normal, sides)[0].tolist()
+        return row, column
+
+    def chance(self) -> float:
+        """The standard error of a sum of squared slopes that holds noise alone."""
+        # The halves' difference has the noise of their mean, and no structure.
+        noise = gradient(self.halves[0] - self.halves[1], 3) / self.unit / 2
+        return float(2 * np.sqrt(((noise**2).sum(axis=0) ** 2).sum()))
+
+    def unroundness(self) -> float:
+        """Twice the tangential squared slope."""
+        return float((self.energy - radial_excess(self.centre(), self.xx, self.yy, self.xy)).sum())
+
+    def filling_centre(self, stride: int) -> tuple[float, float] | None:
+        """The centre of a round structure that fills the frame, unless it is as smooth as
+        illumination is."""
+        xx, yy, xy, (row, column) = self.xx, self.yy, self.xy, self.centre()
         height, width = self.unit.shape
         if min(row, column, height - 1 - row, width - 1 - column) < min(
             2.5 * stride, min(height, width) / 4
@@ -125,12 +137,9 @@ class Roundness:
         whole, fine = (
             radial_excess((row, column), *p) for p in ((xx, yy, xy), self._products(detail))
         )
-        # The halves' difference has the noise of their mean, and no structure.
-        noise = gradient(self.halves[0] - self.halves[1], 3) / self.unit / 2
-        chance = 8 * np.sqrt(((noise**2).sum(axis=0) ** 2).sum())
         total = self.energy.sum()
         is_round = (
-            whole.sum() > max(0.5 * total, chance)
+            whole.sum() > max(0.5 * total, 4 * self.chance())
             and fine.sum() > (0.2 if degree > 2 else 0.06) * total
         )
         return (row, column) if is_round else None

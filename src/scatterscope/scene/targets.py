@@ -126,8 +126,11 @@ def _seed(evidence: _Evidence, stride: int) -> tuple[int, float, np.ndarray]:
             # The fit's own ripples cap the contrast, so what is far above the noise counts more.
             # The mean's outline is the tightest, so it wins a close contest.
             contrast *= 1.5 if channel == 0 else 1
-            candidates.append((contrast * min(size.max() / noise, 50) ** 0.5, channel, scale, size))
-    _, channel, scale, size = max(candidates, key=lambda candidate: candidate[0])
+            height = size.max() / noise
+            candidates.append((contrast * min(height, 50) ** 0.5, height, channel, scale, size))
+    best, mean = (max(some, key=lambda c: c[0]) for some in (candidates, candidates[::3]))
+    # What shows far better in the mean only shows in the other maps because noise follows light.
+    _, _, channel, scale, size = mean if mean[1] > 10 * best[1] and 3 * mean[0] > best[0] else best
     return channel, scale, joined(size > size.max() / 2, size == size.max())
 
 

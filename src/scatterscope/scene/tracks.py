@@ -280,7 +280,10 @@ def fit_track(scene: Scene, index: np.ndarray, follow: bool = True) -> Track:
     if motion.max() > 0.02**2:
         whole = start = np.zeros((len(index), 2), int)
         if motion.max() > 0.25**2:
-            start = _whole_shifts(frames, cell, 2 + 5 * steps.std(axis=0).max())
+            # The steps cannot reach beyond the blurred image, whose width then shows the motion.
+            steepness = (ndimage.gaussian_filter(slopes[0], 1, axes=(1, 2)) ** 2).sum(axis=0) * cell
+            width = np.sqrt((steepness > 0.2 * steepness.max()).sum())
+            start = _whole_shifts(frames, cell, max(width, 2 + 5 * steps.std(axis=0).max()))
         if np.quantile(np.abs(start).max(axis=1), 0.97) >= (1 if min(cell.shape) >= ROOMY else 2):
             whole, start, path = start, whole, np.zeros((len(view), 2), int)
             path[index] = whole[:, ::-1]
