@@ -2,18 +2,20 @@
 
 python benchmarks/bound_accuracy.py exact [--frames N] [--only NAME ...]
 python benchmarks/bound_accuracy.py coverage [--correlation 0.8] [--repeats 100]
+python benchmarks/bound_accuracy.py grain | few [--repeats 100]
 python benchmarks/bound_accuracy.py null | hard | vectors | peer | bench
 """
 
 import argparse
 
 import numpy as np
+import pandas as pd
 from common import print_table
 from locate_data import record
 from scipy import ndimage
 
 import scatterscope
-from scatterscope.simulate.exact import EXACT_MODELS, Photons, SpecklePixels, mixed_gaussians
+from scatterscope.simulate.exact import EXACT_MODELS, Grain, Photons, SpecklePixels, mixed_gaussians
 
 SEED = 7000
 INFORMED = [name for name in EXACT_MODELS if name != "null"]
@@ -32,6 +34,32 @@ def exact(options):
             model = EXACT_MODELS[name]
             frames = model.sample(options.frames or 125_000, seed=SEED + index)
             print_table([row(name, scatterscope.estimate_bound(frames), model.fisher())])
+
+
+def grain(options):
+    """Information that lies only between pixels, for targets of other shapes and places."""
+    models = {
+        "3.6×2, off-centre, 28×40": Grain(shape=(28, 40), width=3.6, height=2, centre=(24.3, 11.6)),
+        "4.5×1.8, tilted, 36×30": Grain(shape=(36, 30), width=4.5, height=1.8, tilt=0.9),
+        "2×3, near a corner, 24×40": Grain(shape=(24, 40), width=2, height=3, centre=(7.5, 9.2)),
+        "3×4, long grains, 40×32": Grain(shape=(40, 32), width=3, height=4, length=2.5),
+    }
+    for index, (name, model) in enumerate(models.items()):
+        frames = model.sample(options.frames or 60_000, seed=SEED + 50 + index)
+        print_table([row(name, scatterscope.estimate_bound(frames), model.fisher())])
+
+
+def few(options):
+    """80 frames of correlated speckle. The bound must not be over 10% too good, unless covered."""
+    model, rows = EXACT_MODELS["log-normal"], []
+    for repeat in range(options.first, options.first + options.repeats):
+        result = scatterscope.estimate_bound(model.sample(80, seed=SEED + 300 + repeat))
+        for crb, ends, truth in zip(result.crb, result.crb_interval, model.crb(), strict=True):
+            ratio, covers = (crb / truth, ends[0] <= truth <= ends[1]) if crb else (np.nan, False)
+            rows.append({"ratio": ratio, "covers": covers, "too good": ratio < 0.9 and not covers})
+    table = pd.DataFrame(rows)
+    counts = {"bounds": table["ratio"].count(), "of": len(table), "median": table["ratio"].median()}
+    print_table([counts | table[["covers", "too good"]].sum().to_dict()])
 
 
 def coverage(options):
@@ -206,7 +234,9 @@ def bench(options):
 
 
 if __name__ == "__main__":
-    tables = {t.__name__: t for t in (exact, coverage, null, hard, vectors, peer, bench)}
+    tables = {
+        t.__name__: t for t in (exact, grain, few, coverage, null, hard, vectors, peer, bench)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=tables)
     parser.add_argument("--frames", type=int)

@@ -49,11 +49,12 @@ def test_fixed_features_find_the_exact_information(name):
     model = EXACT_MODELS[name]
     result = bound(model.sample(4000, seed=3))
     assert_information(result, model.fisher())
-    assert not result.findings
+    assert codes(result) <= {"motion_unresolved"}
+    assert (result.motion is None) == (name == "log-normal")
     for crb, attained, (low, high) in zip(
         result.crb, result.crb_attained, result.crb_interval, strict=True
     ):
-        assert low < crb <= attained
+        assert low < crb < 1.03 * attained < 1.15 * crb
         assert crb < high < 1.2 * low
 
 
@@ -205,10 +206,12 @@ def test_slow_drift_is_reported_and_hides_nothing(travel):
     assert np.ptp(result.tables["drift"]["x"]) == pytest.approx(travel, rel=0.25)
 
 
-def test_fast_jitter_stays_in_the_bound():
+def test_fast_jitter_is_motion_and_not_noise():
     jitter = np.random.default_rng(0).normal(0, 0.15, (COUNT, 2))
     result = bound(PHOTONS.sample(COUNT, jitter))
-    assert result.crb == pytest.approx(np.hypot(PHOTONS.crb(), 0.15), rel=0.05)
+    assert result.crb == pytest.approx(PHOTONS.crb(), rel=0.03)
+    assert result.motion == pytest.approx(jitter.std(axis=0), rel=0.1)
+    assert result.crb_with_motion == pytest.approx(np.hypot(PHOTONS.crb(), 0.15), rel=0.05)
     assert "drift" not in codes(result)
 
 
@@ -245,11 +248,16 @@ def test_a_target_at_the_edge_is_reported():
     assert_information(result, model.fisher())
 
 
-def test_two_structures_need_the_user_to_say_what_moves():
-    spots = Photons(shape=(24, 56), width=2).spot([(-14, 0), (14, 0)]).sum(axis=0)
-    frames = counts(10 + 30 * spots)
-    assert codes(bound(frames)) == {"several_targets"}
-    assert_information(bound(frames, whole_scene=True), 2 * Photons(width=2).fisher())
+def test_two_targets_each_have_a_bound_and_together_a_lower_one():
+    spots = Photons(shape=(24, 56), width=2).spot([(-14, 0), (14, 0)])
+    frames = counts(10 + 20 * spots[0] + 30 * spots[1])
+    dim, bright = Photons(width=2, peak=20), Photons(width=2)
+    result = bound(frames)
+    assert codes(result) == {"several_targets"}
+    assert [t.x for t in result.targets] == pytest.approx([41.5, 13.5], abs=0.2)
+    assert result.crb == result.targets[0].crb == pytest.approx(bright.crb(), rel=0.03)
+    assert result.targets[1].crb == pytest.approx(dim.crb(), rel=0.03)
+    assert_information(bound(frames, whole_scene=True), dim.fisher() + bright.fisher(), 0.05)
 
 
 def test_a_spot_too_sharp_to_differentiate_is_refused():

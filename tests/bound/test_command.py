@@ -3,8 +3,11 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
+import tifffile
 from matplotlib.figure import Figure
+from scipy import ndimage, optimize, signal
 
 import scatterscope
 from scatterscope.simulate.exact import Photons
@@ -68,7 +71,7 @@ def test_stepped_arrays_repeat_for_several_parameters(cli, tmp_path):
     [
         (np.ones((200, 16, 16)), "constant"),
         (np.tile(MODEL.sample(1), (200, 1, 1)), "constant"),
-        (MODEL.sample(30), "too few"),
+        (MODEL.sample(19), "too few"),
         (MODEL.sample(200)[:, :5], "too small"),
     ],
 )
@@ -108,9 +111,19 @@ def test_the_demo_says_that_it_is_simulated_and_its_command_repeats_it(cli, tmp_
     assert cli(*command, "--json").json["crb"] == pytest.approx(record["crb"])
 
 
-def test_the_trapped_bead_has_a_bound_from_few_correlated_frames(cli, measured):
-    record = cli("bound", measured / "trapped-bead/frames.tif", "--whole-scene", "--json").json
-    assert all(record["crb"])
+def test_the_trapped_beads_motion_is_that_of_its_ring_and_not_its_bound(cli, measured):
+    path = measured / "trapped-bead/frames.tif"
+    record, angles = cli("bound", path, "--json").json, np.linspace(0, 2 * np.pi, 60)
+
+    def darkness(circle, frame):
+        x, y, radius = circle
+        rim = [y + radius * np.sin(angles), x + radius * np.cos(angles)]
+        return -ndimage.map_coordinates(frame, rim, order=1).mean()
+
+    smooth = ndimage.gaussian_filter(tifffile.imread(path)[::5].astype(float), 1.5, axes=(1, 2))
+    rings = [optimize.minimize(darkness, [95, 92, 32], (f,), "Nelder-Mead").x for f in smooth]
+    assert max(record["crb"]) < 0.15
+    assert record["motion"] == pytest.approx(np.std(rings, axis=0)[:2], rel=0.15)
     assert {"few_frames", "correlated_frames"} <= codes(record)
 
 
@@ -124,5 +137,35 @@ def test_the_kepler_star_has_a_bound_on_x_alone_and_only_from_its_labels(cli, me
     assert record["effective_frames"] < 200
 
 
-def test_the_drying_glue_has_too_few_frames(cli, measured):
-    assert "32 frames, too few" in cli("bound", measured / "drying-glue").err
+def test_the_drying_glue_has_no_target(cli, measured):
+    assert cli("bound", measured / "drying-glue", "--json").json["crb"] == [None, None]
+
+
+@pytest.mark.parametrize("exposure", ["1ms", "50ms"])
+def test_the_polarimeter_has_the_bound_of_a_local_fit(measured, exposure):
+    folder = measured / "fibre-polarimeter"
+    counts = np.load(folder / f"counts-{exposure}.npy").astype(float)
+    angles = pd.read_csv(folder / "states.csv")[["theta", "phi"]]
+    result = scatterscope.estimate_bound(
+        counts, labels=angles, parameter=["theta", "phi"], unit="rad", learn=False
+    )
+    offsets = (angles - angles.median()).to_numpy()
+    near = np.abs(offsets).max(axis=1) < 0.35
+    terms = np.polynomial.polynomial.polyvander2d(*offsets[near].T, (3, 3))
+    fit = np.linalg.lstsq(terms, counts[near])[0]
+    slopes, covariance = fit[[4, 1]], np.cov((counts[near] - terms @ fit).T)
+    expected = np.sqrt(np.diag(np.linalg.inv(slopes @ np.linalg.solve(covariance, slopes.T))))
+    assert result.crb == pytest.approx(expected, rel=0.2)
+
+
+def test_a_measured_beads_curve_is_its_slope_over_the_cameras_noise(measured):
+    folder = measured / "bead-scan"
+    frames = tifffile.imread(folder / "calibration.tif")[:, 124:156, 30:62].astype(float)
+    labels = folder / "calibration.csv"
+    curve = scatterscope.estimate_bound(frames, labels=labels, parameter="z").curve
+    planes = frames.reshape(106, 3, -1)
+    a, b, c = signal.savgol_filter(planes, 9, 3, deriv=1, axis=0).swapaxes(0, 1)
+    variance = 14.7 + 0.0985 * (planes.mean(axis=1) - 100)
+    expected = ((a * b + b * c + a * c) / 3 / variance).sum(axis=1)[4:-4] ** -0.5
+    ratios = np.array(curve.crb, float) / np.interp(curve.at, np.arange(4, 102), expected)
+    assert np.nanquantile(ratios, [0.05, 0.95]) == pytest.approx(1, abs=0.25)

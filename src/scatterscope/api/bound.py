@@ -172,8 +172,8 @@ def estimate_bound(
         given = _listed(unit) or [scale.unit]
         if len(given) not in {1, count}:
             raise InputError(
-                f"There are {count} parameters and {len(given)} of --unit. Give one for all, or one "
-                "for each."
+                f"There are {count} parameters and {len(given)} of --unit. Give one for all, or "
+                "one for each."
             )
         return given * (count // len(given))
 

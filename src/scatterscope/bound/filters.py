@@ -1,7 +1,8 @@
 """The matched filters Σ⁻¹∂μ, cut to the pixels and the detail in which the slope ∂μ shows.
 
-The squared slope is taken as a product of different blocks of frames, in which its noise averages to
-nothing. Pixels and waves that hold noise alone would still add to its scatter, so they are left out.
+The squared slope is taken as a product of different blocks of frames, in which its noise averages
+to nothing. Pixels and waves that hold noise alone would still add to its scatter, so they are left
+out.
 """
 
 from dataclasses import dataclass
@@ -145,7 +146,7 @@ def matched_filters(
         return amplitudes, last, hint
 
     amplitudes, last, hint = band_limit(within(zones.max()))
-    taper, unseen = np.float32(1), 0.0
+    taper, unseen = np.ones(zones.shape, np.float32), 0.0
     if zones.any():
         last = last if last == bands.max() else band_limit(within(2))[1]
         smooth = from_cosines(amplitudes * (bands <= last))

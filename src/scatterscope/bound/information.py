@@ -102,7 +102,7 @@ class Information:
 
     def widened(self, allowance: np.ndarray | float, excess: np.ndarray | float = 0.0) -> Self:
         more = {"allowance": self.allowance + allowance, "excess": self.excess + excess}
-        return dataclasses.replace(self, **more)  # type: ignore[arg-type]
+        return dataclasses.replace(self, **more)
 
     def scaled(self, factors: np.ndarray) -> Self:
         """With each parameter's information multiplied by its factor."""

@@ -29,7 +29,7 @@ class Outputs:
 
     `values` are its (frame, parameter) estimates. `predicted` is their variance by the noise model,
     and `measured` that in each frame without motion, or None if motion cannot be told from noise.
-    `grain` is the distance over which the noise is correlated, and `reach` that once it is whitened.
+    `grain` is the distance over which the noise is correlated, and `reach` that once whitened.
     """
 
     index: np.ndarray
@@ -52,7 +52,7 @@ def apply_filters(
     reaches: tuple[int, int] | None = None,
     moves: bool = False,
 ) -> Outputs:
-    """`reaches` are the noise's, if they are known. `moves` says that motion is known to be there."""
+    """`reaches` are the noise's, if they are known. `moves` says that there is motion."""
     noise, mean = filters.noise, filters.white.mean(axis=0)
     held_out = others(filters.white)
     gram = np.einsum("prc,qrc->pq", mean, mean).astype(float)

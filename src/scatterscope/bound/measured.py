@@ -2,37 +2,33 @@
 
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import reduce
+from typing import Any
 
 import numpy as np
 import torch
 
 from scatterscope.bound.choice import needs_features, surer
+from scatterscope.bound.curves import Scaling
 from scatterscope.bound.effects import HARDLY
 from scatterscope.bound.features.experiment import FEWEST_SAMPLES
 from scatterscope.bound.information import Information
-from scatterscope.bound.interval import Verdict, judge
-from scatterscope.bound.result import BoundResult, Curve, Picture, TargetBound, unit_symbol
+from scatterscope.bound.interval import Verdict
+from scatterscope.bound.result import BoundResult, Curve, Picture, unit_symbol
 from scatterscope.bound.scanned import ScanModel
 from scatterscope.bound.slopes.local import fit_features
 from scatterscope.bound.slopes.steps import step_findings
+from scatterscope.bound.tiles import WholeScan, fit_whole_scan
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
-from scatterscope.core.progress import track
 from scatterscope.scene import policy
 from scatterscope.scene.design import Design
 from scatterscope.scene.samples import Samples
-from scatterscope.scene.scan import fit_scan, scan_targets
 from scatterscope.scene.view import View, Window
-from scatterscope.stats.blocks import thinned
 from scatterscope.stats.correlation import revival
 
 MOST_PARAMETERS = 24
-#: Pixel values that are fitted at once. A longer recording is thinned, down to `FEWEST_FITTED`
-#: frames, and a larger one is cut into tiles, whose information adds up.
-MOST_VALUES, FEWEST_FITTED = 2.2e7, 600
-CURVE_POINTS = 41
+#: Features may find this many times the matched filters' J before those no longer give the curve.
+MOST_GAIN = 3
 
 
 def _check(samples: Samples) -> None:
@@ -60,80 +56,6 @@ def _check(samples: Samples) -> None:
         )
 
 
-def _tiles(shape: tuple[int, int], frames: int) -> list[Window]:
-    count = int(np.ceil(np.sqrt(frames * shape[0] * shape[1] / MOST_VALUES / 1.001)))
-    rows, columns = (
-        np.unique(np.linspace(0, side, count + 1).astype(int)).tolist() for side in shape
-    )
-    return [
-        (slice(*down), slice(*across))
-        for down in zip(rows[:-1], rows[1:], strict=True)
-        for across in zip(columns[:-1], columns[1:], strict=True)
-    ]
-
-
-@dataclass(frozen=True, eq=False)
-class _Measure:
-    """Turns J, for offsets in units of `spread` from `point`, into bounds."""
-
-    names: Sequence[str]
-    spread: np.ndarray
-    point: np.ndarray | None
-
-    def verdict(self, found: Information, kept: np.ndarray) -> Verdict:
-        # Few steps can hide far more detail than their curvature shows.
-        doubt, units = np.abs(1 - kept) / 2, self.spread * np.sqrt(kept)
-        return judge(
-            found.fit, found.allowance + 3 * doubt, found.excess + doubt, self.names, units
-        )
-
-    def curve(self, points: np.ndarray, along: list[Information], kept: np.ndarray) -> Curve | None:
-        if not along or self.point is None:
-            return None
-        verdicts = [self.verdict(found, kept) for found in along]
-        return Curve(
-            tuple((self.point + points * self.spread)[:, 0].tolist()),
-            tuple(verdict.crb[0] for verdict in verdicts),
-            tuple(verdict.crb_interval[0] for verdict in verdicts),
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class _Tile:
-    """What a part of the frames holds: at the point, without brightness, and along the scan."""
-
-    window: Window
-    central: Information
-    bare: Information
-    along: list[Information]
-    targets: list[TargetBound]
-    mean: np.ndarray
-
-
-def _targets(
-    model: ScanModel, measure: _Measure, points: np.ndarray, view: View
-) -> list[TargetBound]:
-    """Each target's own bounds. A lone target's are left empty, since they are the whole frame's."""
-    found = scan_targets(model.scan, model.noise, 0.0 if model.static is None else model.static)
-    if len(found) == 1:
-        return [TargetBound(*view.position(*found[0][0].centre), (), ())]
-    # Targets that the scan carries along do not stay in their own part of the frame.
-    travel = model.effects.pixels_per_unit * np.ptp(model.scan.recording.offsets, axis=0)
-    bounds = []
-    for target, window in track(found, "Fitting targets", len(found)):
-        part = model.scan.recording.crop(window, target.cell)
-        own = ScanModel.fit(
-            fit_scan(part, screen=False)[0], None if model.static is None else model.static[window]
-        )
-        verdict = measure.verdict(own.at(own.origin).information, own.kept)
-        stays = travel[model.effects.is_shift].sum() < min(part.live.shape) / 4
-        along = [own.at(point).information for point in points[: len(points) * bool(stays)]]
-        place = view.position(*target.centre)
-        curve = measure.curve(points, along, own.kept)
-        bounds.append(TargetBound(*place, verdict.crb, verdict.crb_interval, None, curve))
-    return bounds
-
-
 def _brightness_findings(
     model: ScanModel, counted: Verdict, bare: Verdict, names: Sequence[str], units: Sequence[str]
 ) -> list[Finding]:
@@ -158,17 +80,59 @@ def _brightness_findings(
     return findings
 
 
-def _require_shifts(model: ScanModel, verdict: Verdict, measure: _Measure, pixel: float) -> None:
+def _require_shifts(model: ScanModel, verdict: Verdict, scaling: Scaling, pixel: float) -> None:
     """`pixel` is the length of a prepared pixel in the parameters' unit."""
-    pace = model.effects.pixels_per_unit * pixel / measure.spread
+    pace = model.effects.pixels_per_unit * pixel / scaling.spread
     for name, crb, share, moves in zip(
-        measure.names, verdict.crb, model.effects.shift_share, pace, strict=True
+        scaling.names, verdict.crb, model.effects.shift_share, pace, strict=True
     ):
         if crb and model.scan.fitted.is_image and share < HARDLY and not 0.5 < moves < 2:
             raise InputError(
                 f"--pixel-size converts pixels, but {name} does not shift the image. Drop it, and "
                 f"name the unit of {name} with --unit."
             )
+
+
+def _period(model: ScanModel, samples: Samples) -> int | None:
+    """After how many frames the first set's noise comes round again, if it does."""
+    times = model.scan.fitted.times
+    first = times < samples.sets[0].times[-1]
+    return revival(model.noise.series[first], times[first]) if first.sum() > 20 else None
+
+
+def _with_features(
+    whole: WholeScan, samples: Samples, scaling: Scaling, usable: bool, **options: Any
+) -> tuple[Information, np.ndarray | None, Window | None]:
+    """The matched filters' information or, if they surely find more, that of the features, with
+    the share of it that their steps keep and the window that they cover."""
+    model, (filters, outputs) = whole.model, whole.model.central
+    weight = (filters.white.mean(axis=0) ** 2).sum(axis=0)
+    hidden = model.noise.hidden_share(model.scan.mean(model.origin), weight)
+    if not needs_features(whole.central, hidden, outputs.correlated, whole.thinned):
+        return whole.central, None, None
+    matched = whole.central.widened(min(hidden, 0.3))
+    if not usable or whole.tiled or min(map(len, samples.sets)) < FEWEST_SAMPLES:
+        return matched, None, None
+    experiment, estimate, kept = fit_features(
+        samples.without(whole.strays), scaling.spread, **options
+    )
+    # Beside a spline, which holds everywhere, a polynomial must be fine enough as it is.
+    if kept is not None and not isinstance(model.scan.response.form, Design) and kept.min() < 0.9:
+        return matched, None, None
+    found = surer(matched, estimate.scaled(np.where(model.effects.is_shift, model.effects.bare, 1)))
+    return (found, None, None) if found.learned_share is None else (found, kept, experiment.window)
+
+
+def _curve(whole: WholeScan, found: Information, scaling: Scaling) -> Curve | None:
+    """What features add at the point of interest, they are taken to add all along the scan."""
+    gain = np.diag(found.fit.fisher) / np.diag(whole.central.fit.fisher).clip(min=1e-300)
+    along = whole.along
+    if found.learned_share is not None:
+        doubt = np.abs(1 - 1 / gain.clip(min=0.1))
+        along = [
+            part.scaled(gain).widened(doubt, doubt) for part in along if 0 < gain[0] < MOST_GAIN
+        ]
+    return scaling.curve(whole.points, along, whole.model.kept)
 
 
 def bound_measured(
@@ -188,123 +152,43 @@ def bound_measured(
     offsets have been converted from pixels.
     """
     _check(samples)
-    measure = _Measure(samples.names, np.sqrt((samples.offsets**2).mean(axis=0)), point)
-    most = max(FEWEST_FITTED, int(MOST_VALUES / 2 / np.prod(samples.shape)))
-    index = thinned(np.arange(len(samples)), most, runs=most // 8)
-    view, background = View.whole(samples.sets[0]), samples.background()
-    tiles: list[_Tile] = []
-    strays, model, blocks = np.zeros(0, int), None, None
-    for window in _tiles(samples.shape, len(index)):
-        recording = samples.recording(index, measure.spread, window)
-        if not recording.live.any():
-            continue
-        scan, misfits = fit_scan(recording)
-        strays = np.union1d(strays, index[misfits])
-        part = ScanModel.fit(scan, None if background is None else background[window], blocks)
-        blocks = int(part.block.max()) + 1
-        if not tiles:
-            curved = point is not None and len(point) == 1
-            points = scan.points(CURVE_POINTS) if curved else np.zeros((0, 1))
-        central = part.at(part.origin)
-        changes = (part.effects.light_changes & ~part.effects.is_shift).any()
-        tiles.append(
-            _Tile(
-                window,
-                central.information,
-                part.at(part.origin, bare=True).information if changes else central.information,
-                [part.at(p).information for p in track(points, "Following the scan", len(points))],
-                _targets(part, measure, points, view.crop(window)),
-                scan.mean(part.origin),
-            )
-        )
-        strengths = [np.trace(tile.central.fit.fisher) for tile in tiles]
-        if strengths[-1] >= max(strengths):
-            model, strongest = part, central
-    if model is None:
-        raise InputError(policy.CONSTANT.format(samples.name))
-
-    def total(parts: Sequence[Information]) -> Information:
-        return reduce(Information.plus, parts)
-
-    matched, kept = total([tile.central for tile in tiles]), model.kept
+    scaling = Scaling(samples.names, np.sqrt((samples.offsets**2).mean(axis=0)), point)
+    whole, view = fit_whole_scan(samples, scaling), View.whole(samples.sets[0])
+    model, count = whole.model, len(samples) - len(whole.strays)
+    counted, bare = (scaling.verdict(part, model.kept) for part in (whole.central, whole.bare))
     if pixel is not None:
-        _require_shifts(model, measure.verdict(matched, kept), measure, pixel * view.pitch)
-    unchecked, noise, count = model.sharpness is None, model.noise, len(samples) - len(strays)
-    findings = policy.misfit_findings(
-        samples.sets[0], strays[strays < samples.starts[1]], point is not None
+        _require_shifts(model, counted, scaling, pixel * view.pitch)
+    findings = _brightness_findings(model, counted, bare, samples.names, units)
+    for frames, start in zip(samples.sets, samples.starts, strict=False):
+        own = whole.strays[(whole.strays >= start) & (whole.strays < start + len(frames))]
+        findings += policy.misfit_findings(frames, own - start, point is not None)
+
+    period, turns = _period(model, samples), 1.0
+    found, kept, window = _with_features(
+        whole, samples, scaling, period is None, learn=learn, seed=seed, device=device
     )
-    findings += _brightness_findings(
-        model,
-        *(
-            measure.verdict(total(p), kept)
-            for p in ([t.central for t in tiles], [t.bare for t in tiles])
-        ),
-        samples.names,
-        units,
-    )
-    first = noise.fitted.times < samples.sets[0].times[-1]
-    period = revival(noise.series[first], noise.fitted.times[first]) if first.sum() > 20 else None
-    turns = 1.0 if period is None else max(1.0, len(samples.sets[0]) / period)
     if period is not None:
         findings.append(policy.repeat_finding(samples.sets[0], period))
+        turns = max(1.0, len(samples.sets[0]) / period)
         doubt = 2 * np.sqrt(2 * turns * model.correlation_time / count)
-        matched = matched.widened(doubt, doubt)
-
-    mean, shares = np.zeros((2, *samples.shape))
-    for tile, strength in zip(tiles, strengths, strict=True):
-        mean[tile.window] = tile.mean
-        shares[tile.window] = tile.central.information_map * strength / (sum(strengths) + 1e-300)
-    found, window = (
-        dataclasses.replace(matched, information_map=shares),
-        np.s_[0 : samples.shape[0], 0 : samples.shape[1]],
-    )
-    hidden = noise.hidden_share(
-        model.scan.mean(model.origin), (strongest.filters.white.mean(axis=0) ** 2).sum(axis=0)
-    )
-    if needs_features(matched, hidden, model.central[1].correlated, len(index) < len(samples) / 2):
-        found = found.widened(min(hidden, 0.3))
-        if period is None and min(map(len, samples.sets)) >= FEWEST_SAMPLES and len(tiles) == 1:
-            experiment, estimate, share = fit_features(
-                samples.without(strays), measure.spread, learn, seed, device
-            )
-            counted = np.where(model.effects.is_shift, model.effects.bare, 1)
-            # Beside a spline, which holds everywhere, a polynomial must be fine enough as it is.
-            fine = (
-                share is None or isinstance(model.scan.response.form, Design) or share.min() > 0.9
-            )
-            found = surer(found, estimate.scaled(counted)) if fine else found
-            if found.learned_share is not None:
-                kept, unchecked = (kept, unchecked) if share is None else (share, False)
-                window = experiment.window
-
-    verdict = measure.verdict(found, kept)
-    findings += step_findings(samples, kept, unchecked and np.diag(found.fit.fisher).max() > 1)
+        found = found.widened(doubt, doubt)
+    unchecked = kept is None and model.sharpness is None and np.diag(found.fit.fisher).max() > 1
+    kept = model.kept if kept is None else kept
+    verdict, curve = scaling.verdict(found, kept), _curve(whole, found, scaling)
+    findings += step_findings(samples, kept, unchecked)
     findings += policy.sample_findings(count, model.correlation_time, found.is_rough())
-    # What features add at the point, they are taken to add all along the scan.
-    gain = np.diag(found.fit.fisher) / np.diag(matched.fit.fisher).clip(min=1e-300)
-    along = [total(parts) for parts in zip(*(tile.along for tile in tiles), strict=True)]
-    if found.learned_share is not None and gain.max() < 3:
-        doubt = np.abs(1 - 1 / gain)
-        along = [part.scaled(gain).widened(doubt, doubt) for part in along]
-    curve = measure.curve(points, along if gain.max() < 3 else [], kept)
-    targets = [target for tile in tiles for target in tile.targets]
-    if len(targets) == 1:
-        targets = [
-            TargetBound(targets[0].x, targets[0].y, verdict.crb, verdict.crb_interval, None, curve)
-        ]
-    targets = sorted((t for t in targets if t.crb), key=lambda target: target.crb[0] or np.inf)
 
-    shown = view.crop(window) if samples.image else view
-    scatter = strongest.scatter * measure.spread
+    frame = {"crb": verdict.crb, "crb_interval": verdict.crb_interval, "curve": curve}
+    targets = [t if t.crb else dataclasses.replace(t, **frame) for t in whole.targets]  # type: ignore[arg-type]
+    scatter = zip(verdict.crb, model.at(model.origin).scatter * scaling.spread, strict=True)
+    shown = view.crop(window) if window and samples.image else view
     return BoundResult(
         **verdict.fields(findings),
         parameters=tuple(samples.names),
         units=tuple(units),
         method="score",
-        crb_with_motion=tuple(
-            c and float(np.hypot(c, s)) for c, s in zip(verdict.crb, scatter, strict=True)
-        ),
-        targets=tuple(targets),
+        crb_with_motion=tuple(crb and float(np.hypot(crb, more)) for crb, more in scatter),
+        targets=tuple(sorted(targets, key=lambda target: target.crb[0] or np.inf)),
         curve=curve,
         frames=count,
         effective_frames=count / model.correlation_time / turns,
@@ -312,8 +196,8 @@ def bound_measured(
         diagnostics=found.diagnostics()
         | {"kept_by_steps": kept, "correlation_time": model.correlation_time},
         pictures={
-            "mean_frame": Picture(mean.reshape(view.shape), view.extent),
+            "mean_frame": Picture(whole.mean.reshape(view.shape), view.extent),
             "information": Picture(found.information_map.reshape(shown.shape), shown.extent),
         },
-        tables=found.tables(samples.names, count, measure.spread * np.sqrt(kept)),
+        tables=found.tables(samples.names, count, scaling.spread * np.sqrt(kept)),
     )

@@ -120,6 +120,13 @@ def _fast_squares(path: np.ndarray, correlation_time: float) -> np.ndarray:
     return np.resize((path[lag:] - path[:-lag]) ** 2 / 2, path.shape)
 
 
+def _radial_share(halves: np.ndarray, centre: tuple[float, float]) -> float:
+    """Of (half, 2, row, column) slopes: 1 if all point to `centre`, and 0 if anywhere."""
+    (x1, y1), (x2, y2) = halves
+    radial = radial_excess(centre, x1 * x2, y1 * y2, (x1 * y2 + x2 * y1) / 2).sum()
+    return float(np.clip(radial / (abs((x1 * x2 + y1 * y2).sum()) + 1e-300), 0, 1))
+
+
 def _without_static(trial: _Trial, found: Information) -> Information:
     """Take off what the pattern around the target would add if it lay under it, as it will."""
     track, filters, fit = trial.track, trial.filters, found.fit
@@ -136,11 +143,12 @@ def _without_static(trial: _Trial, found: Information) -> Information:
     clear = target.clear[track.window][::step, ::step] & track.fitted.live
     if trial.centre is None or clear.mean() < 0.1:
         return found
-    halves = np.stack([trial.slopes[::2].mean(axis=0), trial.slopes[1::2].mean(axis=0)]) * clear
+    halves_everywhere = np.stack([trial.slopes[::2].mean(axis=0), trial.slopes[1::2].mean(axis=0)])
     # Rings and halo slope only towards the target, so that part of the slopes is no pattern.
-    (x1, y1), (x2, y2) = ndimage.gaussian_filter(halves, 0.7, axes=(2, 3))
-    radial = radial_excess(trial.centre, x1 * x2, y1 * y2, (x1 * y2 + x2 * y1) / 2).sum()
-    halves *= np.sqrt(np.clip(1 - radial / (abs((x1 * x2 + y1 * y2).sum()) + 1e-300), 0, 1))
+    halves = halves_everywhere * clear
+    halves *= np.sqrt(
+        1 - _radial_share(ndimage.gaussian_filter(halves, 0.7, axes=(2, 3)), trial.centre)
+    )
     weight = filters.weights**2
     covered = [max(0.1, np.average(d, weights=weight + 1e-30)) for d in decoys(clear.astype(float))]
     moved = np.stack(decoys(halves)) / np.sqrt(covered)[:, None, None, None, None]
@@ -159,9 +167,8 @@ def _without_static(trial: _Trial, found: Information) -> Information:
         return found
     share = share.clip(0, 0.95)
     # A round target's own slopes show how much of that there can be.
-    x, y = white
-    tangential = 1 - radial_excess(trial.centre, x * x, y * y, x * y).sum() / plain.sum()
-    more = (energy(multiplied).mean(axis=0) - share).clip(0, max(0, min(0.5, tangential)))
+    tangential = 1 - _radial_share(halves_everywhere * filters.weights, trial.centre)
+    more = (energy(multiplied).mean(axis=0) - share).clip(0, min(0.5, tangential))
     likely = np.sqrt((more + 1e-12) / np.maximum(energy(multiplied).mean(axis=0), more + 1e-12))
     overlaps = [
         np.einsum("dprc,prc->dp", m.mean(axis=1), white) / plain for m in (added, multiplied)

@@ -104,7 +104,7 @@ def _motion_findings(bounded: _Bounded, unit: str) -> list[Finding]:
     findings = []
     if fitted.motion is None and any(bounded.verdict.crb):
         message = (
-            "The target spans few grains of noise, so its own motion cannot be told from the noise. "
+            "The target spans few grains of noise, so its own motion cannot be told from noise. "
             "Any vibration is part of the bound, which would then be lower for a steady target."
         )
         findings.append(Finding("motion_unresolved", message))
@@ -116,7 +116,7 @@ def _motion_findings(bounded: _Bounded, unit: str) -> list[Finding]:
         findings.append(Finding("moving_target", message))
     if drift := sizes(fitted.drift):
         message = (
-            f"The target drifts or wanders slowly, by {drift} (rms). That was left out of the noise, "
+            f"The target drifts slowly, by {drift} (rms). That was left out of the noise, "
             "so an estimator reaches the bound only about the target's current position."
         )
         findings.append(Finding("drift", message))
@@ -148,13 +148,12 @@ def _bound(
 
 def _several(targets: list[_Bounded], unit: str) -> Finding:
     together = np.sqrt(np.diag(np.linalg.pinv(sum(target.verdict.fisher for target in targets))))
+    x, y = targets[0].scene.place
     message = (
-        f"The frames show {len(targets)} separate targets, and each has its own bound under "
-        "`targets`. The one given first is that of the strongest, at x = {:.0f}, y = {:.0f}. ".format(
-            *targets[0].scene.place
-        )
-        + f"If all move as one, the bound is {together[0]:.3g} {unit} in x and {together[1]:.3g} "
-        f"{unit} in y: --whole-scene chooses that. Only a --background tells a static one apart."
+        f"The frames show {len(targets)} targets, each with its own bound under `targets`. "
+        f"The bound above is that of the strongest, at x = {x:.0f}, y = {y:.0f}. If all move as "
+        f"one, it is {together[0]:.3g} {unit} in x and {together[1]:.3g} {unit} in y: "
+        "--whole-scene chooses that. Only a --background tells a static structure from a target."
     )
     return Finding("several_targets", message)
 

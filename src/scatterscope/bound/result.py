@@ -1,5 +1,6 @@
 """What every method of estimating the bound returns."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -123,5 +124,7 @@ class BoundResult(Result):
                 ("Targets", f"{len(self.targets)}, with bounds on {self.parameters[0]} of {spread}")
             )
         frames = f"{self.frames:,}, worth about {self.effective_frames:,.0f} independent ones"
+        if seconds := self.in_seconds(self.diagnostics.get("correlation_time", math.nan)):
+            frames += f", one for each correlation time{seconds}"
         methods = " and ".join(result.method for result in results)
         return [*rows, ("Frames", frames), ("Scale", self.scale), ("Method", methods)]

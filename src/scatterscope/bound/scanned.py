@@ -38,17 +38,28 @@ class AtPoint:
 
 @dataclass(frozen=True, eq=False)
 class ScanModel:
-    """A scan with its noise. `static` is the mean of its background, if it has one."""
+    """A scan with its noise. `static` is the mean of its background, if it has one.
+
+    Only the `counted` pixels add to the information.
+    """
 
     scan: Scan
     noise: Noise
     static: np.ndarray | None
     block: np.ndarray
     correlation_time: float
+    counted: np.ndarray
 
     @classmethod
-    def fit(cls, scan: Scan, static: np.ndarray | None, blocks: int | None = None) -> "ScanModel":
-        """A stage that misses its labels is set apart from the noise, where the frames allow that."""
+    def fit(
+        cls,
+        scan: Scan,
+        static: np.ndarray | None,
+        blocks: int | None = None,
+        counted: np.ndarray | None = None,
+    ) -> "ScanModel":
+        """A stage's misses of its labels are set apart from the noise, where the frames allow."""
+        counted = np.ones_like(scan.fitted.live) if counted is None else counted
         for separate in (True, False) if scan.fitted.is_image else (False,):
             noise = fit_noise(scan.fitted, separate)
             model = cls(
@@ -57,6 +68,7 @@ class ScanModel:
                 static,
                 scan.blocks(noise.correlation_time, blocks),
                 noise.correlation_time,
+                counted,
             )
             # Flicker is noise, though it looks just like a parameter that sets the brightness.
             if (
@@ -70,7 +82,7 @@ class ScanModel:
             # All that the filters show is then noise, however slowly it changes.
             time = typical_correlation_time(outputs.values, scan.fitted.times[outputs.index], True)
             if time > 1.5 * model.correlation_time:
-                return cls(scan, noise, static, scan.blocks(time, blocks), time)
+                return cls(scan, noise, static, scan.blocks(time, blocks), time, counted)
         return model
 
     @cached_property
@@ -98,7 +110,7 @@ class ScanModel:
         if dimmed.any():
             effects = self._effects(point, slopes) if point.any() else self.effects
             slopes = slopes - effects.brightness * dimmed[:, None, None]
-        filters = matched_filters(slopes, self.scan.mean(point), self.noise)
+        filters = matched_filters(slopes, self.scan.mean(point), self.noise, self.counted)
         distance = np.linalg.norm(offsets - point, axis=1)
         count = max(NEAREST, NEAREST_SHARE * len(distance) / (3 if point.any() else 1))
         # Whole sets count, since the nearest may be on one side only.
@@ -116,7 +128,7 @@ class ScanModel:
         return [fewer.at(point).information for point in points]
 
     def _shared_error(self, point: np.ndarray) -> np.ndarray:
-        """The relative error of J from what frames of one label share, such as the stage's error."""
+        """The relative error of J from what frames of one label share: the stage's error."""
         response, unknowns = self.scan.response, self.noise.unknowns
         parameters = len(point)
         if unknowns is None or isinstance(response.form, Design):

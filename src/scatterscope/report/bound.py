@@ -1,5 +1,6 @@
 """The figures and the report of a bound."""
 
+import dataclasses
 import importlib
 from pathlib import Path
 
@@ -7,21 +8,80 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from scatterscope.bound.result import BoundResult
+from scatterscope.bound.result import BoundResult, unit_symbol
 from scatterscope.report.page import write_report
 from scatterscope.report.plot import Plot, literal, map_plot
 
 READING = (
     "No unbiased estimator that is given one frame has a smaller standard deviation than the "
     "Cramér–Rao bound. N independent frames lower it by √N.",
-    "The score method finds information in features of the frames. Richer features could find "
-    "more, so the true bound can lie below the estimate, and the interval's low end allows for "
-    "that. “Attained” is what an estimator built from these features reached on held-out frames.",
+    "The score method finds information in the mean image and in features of the noise. Richer "
+    "features could find more, so the true bound can lie below the estimate, and the interval's "
+    "low end allows for that. “Attained” is what its estimator reached on held-out frames.",
 )
 
 
-def _unit(result: BoundResult) -> str:
-    return "µm" if result.unit == "um" else literal(result.unit)
+def _unit(result: BoundResult, index: int = 0) -> str:
+    return literal(unit_symbol(result.units[index]))
+
+
+def _curve(result: BoundResult) -> list[Plot]:
+    curves = [("whole frame", result.curve)]
+    if len(result.targets) > 1:
+        curves += [(f"x = {t.x:.0f}, y = {t.y:.0f}", t.curve) for t in result.targets]
+    name, nothing = result.parameters[0], (np.nan, np.nan)
+    tables = [
+        pd.DataFrame({"target": label, "at": curve.at, "crb": np.array(curve.crb, float)}).join(
+            pd.DataFrame([ends or nothing for ends in curve.crb_interval], columns=["low", "high"])
+        )
+        for label, curve in curves
+        if curve is not None and any(curve.crb)
+    ]
+
+    def paint(axes: Axes) -> None:
+        first, *others = tables
+        for place, rows in enumerate(others):
+            label = None if place else "single targets"
+            axes.plot(rows["at"], rows["crb"], color="0.6", linewidth=0.7, label=label)
+        axes.fill_between(first["at"], first["low"], first["high"], color="C0", alpha=0.25)
+        axes.plot(first["at"], first["crb"], ".-", color="C0", label=first["target"][0])
+        every = pd.concat(tables)["crb"]
+        axes.set(xlabel=f"{literal(name)} ({_unit(result)})", ylabel=f"bound ({_unit(result)})")
+        if every.max() > 5 * every.min():
+            axes.set(yscale="log", ylim=(every.min() / 1.5, every.max() * 1.5))
+        else:
+            axes.set_ylim(0, 1.3 * every.max())
+        axes.legend(fontsize="small")
+
+    caption = "The precision that one frame allows at each value. The band is the 95% interval."
+    return (
+        [Plot("curve", "Bound along the scan", caption, pd.concat(tables), paint)] if tables else []
+    )
+
+
+def _target_table(result: BoundResult) -> pd.DataFrame:
+    rows = []
+    for target in result.targets:
+        row: dict[str, float | None] = {"x (px)": target.x, "y (px)": target.y}
+        for index, name in enumerate(result.parameters):
+            unit = unit_symbol(result.units[index])
+            row[f"bound on {name} ({unit})"] = target.crb[index]
+            if target.motion is not None:
+                row[f"motion in {name} ({unit})"] = target.motion[index]
+        rows.append(row)
+    return pd.DataFrame(rows, dtype=float)
+
+
+def _numbered(plot: Plot, result: BoundResult) -> Plot:
+    """The mean frame, with each target's row in the table of targets."""
+
+    def paint(axes: Axes) -> None:
+        plot.painter(axes)
+        for number, target in enumerate(result.targets, 1):
+            place = target.x, target.y
+            axes.annotate(str(number), place, (4, 4), textcoords="offset points", color="w", size=7)
+
+    return dataclasses.replace(plot, painter=paint)
 
 
 def _ellipse(result: BoundResult) -> list[Plot]:
@@ -37,7 +97,9 @@ def _ellipse(result: BoundResult) -> list[Plot]:
         axes.fill(first, second, color="C0", alpha=0.25)
         axes.plot(first, second, color="C0", label="1 σ (39% of estimates)")
         axes.plot(2.448 * first, 2.448 * second, "--", color="C0", label="95% of estimates")
-        xlabel, ylabel = (f"error in {literal(name)} ({_unit(result)})" for name in names)
+        xlabel, ylabel = (
+            f"error in {literal(result.parameters[i])} ({_unit(result, i)})" for i in known[:2]
+        )
         axes.set(xlabel=xlabel, ylabel=ylabel)
         if names == ["x", "y"]:
             axes.set_aspect("equal", adjustable="datalim")
@@ -48,6 +110,10 @@ def _ellipse(result: BoundResult) -> list[Plot]:
     caption = "The scatter of an unbiased estimator that reaches the bound, from one frame."
     data = pd.DataFrame(np.column_stack([first, second]), columns=names)
     return [Plot("error_ellipse", "Error ellipse", caption, data, paint)]
+
+
+def _inverse_square(result: BoundResult) -> str:
+    return ", ".join(f"{unit_symbol(unit)}⁻²" for unit in dict.fromkeys(result.units))
 
 
 def _growth(result: BoundResult, against: str, caption: str) -> Plot:
@@ -81,7 +147,7 @@ def _growth(result: BoundResult, against: str, caption: str) -> Plot:
             axes.xaxis.set_major_formatter("{x:g}")
         else:
             axes.set_xlim(left=0)
-        axes.set(xlabel=against, ylabel=f"Fisher information ({_unit(result)}⁻²)")
+        axes.set(xlabel=against, ylabel=f"Fisher information ({literal(_inverse_square(result))})")
         axes.set_ylim(0, 1.15 * max((data["fisher"] + data["error"]).max(), 1e-30))
         axes.legend(fontsize="small", loc="lower right")
 
@@ -102,12 +168,12 @@ def _drift(result: BoundResult) -> Plot:
 
 
 def plots(result: BoundResult) -> list[Plot]:
-    figures = []
+    figures = _curve(result)
     maps = {
         "mean_frame": ("Mean frame", "The mean of the prepared frames.", "mean value"),
         "information": (
             "Where the information lies",
-            "Each pixel's share of what the fixed features find. It can be negative where a pixel "
+            "Each pixel's share of the information. It can be negative where a pixel "
             "serves to cancel noise in others.",
             "share of the information",
         ),
@@ -126,6 +192,8 @@ def plots(result: BoundResult) -> list[Plot]:
                     signed=signed,
                 )
             )
+            if name == "mean_frame" and len(result.targets) > 1:
+                figures[-1] = _numbered(figures[-1], result)
     figures += _ellipse(result)
     if "by_features" in result.tables:
         errors = "Bars are one standard error."
@@ -138,7 +206,7 @@ def plots(result: BoundResult) -> list[Plot]:
             _growth(
                 result,
                 "frames",
-                f"The fixed features on part of the frames. The curve should be level. {errors}",
+                f"The estimate from part of the frames. The curve should be level. {errors}",
             ),
         ]
     if "drift" in result.tables:
@@ -152,6 +220,10 @@ def plots(result: BoundResult) -> list[Plot]:
 def write(folder: Path, result: BoundResult) -> None:
     fisher = pd.DataFrame(result.fisher, columns=list(result.parameters))
     fisher.insert(0, " ", result.parameters)
-    title = f"Fisher information ({'µm' if result.unit == 'um' else result.unit}⁻²)"
+    tables = {f"Fisher information ({_inverse_square(result)})": fisher}
+    if len(result.targets) > 1:
+        targets = _target_table(result)
+        targets.insert(0, "target", range(1, len(targets) + 1))
+        tables = {"Targets": targets, **tables}
     reading = READING if result.method == "score" else READING[:1]
-    write_report(folder, result, plots(result), reading=reading, tables={title: fisher})
+    write_report(folder, result, plots(result), reading=reading, tables=tables)

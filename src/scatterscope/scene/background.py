@@ -25,7 +25,7 @@ FEWEST_FRAMES = 5
 def decoys(maps: np.ndarray) -> list[np.ndarray]:
     """(..., row, column) maps moved elsewhere: what a pattern like theirs would do by chance."""
     sides = np.array(maps.shape[-2:])
-    return [np.roll(maps, sixths * sides // 6, (-2, -1)) for sixths in _DECOY_SHIFTS]
+    return [np.roll(maps, np.multiply(sixths, sides) // 6, (-2, -1)) for sixths in _DECOY_SHIFTS]
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +127,7 @@ def pattern_gain(
             return 0.0
         return float((marks * roughness(image)[:, ::-1]).sum() / 2 / energy)
 
-    # The pattern multiplies the target's light, with a strength of 1 or a little more, or it does not.
+    # The pattern multiplies the target's light, with a strength of about 1, or it does not.
     strength = fit(contrast, target)
     error = 1.3 * np.sqrt(np.mean([fit(decoy, target) ** 2 for decoy in decoys(contrast)]))
     if not error:

@@ -42,7 +42,9 @@ def separate_cores(image: np.ndarray, least: float, seed: np.ndarray) -> np.ndar
     size = np.abs(image)
     least = min(least, size[seed].max())
     peaks = np.argwhere((size == ndimage.maximum_filter(size, 3)) & (size >= least))
-    cores, heights, centres = np.zeros(size.shape, int), [], []
+    cores = np.zeros(size.shape, int)
+    heights: list[float] = []
+    centres: list[np.ndarray] = []
     for row, column in peaks[np.argsort(-size[*peaks.T])][:MOST_PEAKS].tolist():
         if cores[row, column]:
             continue

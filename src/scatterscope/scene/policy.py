@@ -59,8 +59,8 @@ def check_count(frames: PreparedFrames, screened: bool = False) -> None:
     if len(frames) < FEWEST_FRAMES * (0.75 if screened else 1):
         left = "".join(f" {finding.message}" for finding in frames.findings) * screened
         raise InputError(
-            f"{frames.name}: has {len(frames)} frames, too few for a bound. At least {FEWEST_FRAMES} "
-            f"are needed.{left}"
+            f"{frames.name}: has {len(frames)} frames, too few for a bound. At least "
+            f"{FEWEST_FRAMES} are needed.{left}"
         )
 
 
@@ -95,7 +95,7 @@ def sample_findings(frames: int, correlation_time: float, rough: bool = True) ->
             "frames will gain less than √N. Record for longer, or more slowly."
         )
         findings.append(Finding("correlated_frames", message))
-    if effective < 1000 and (rough or effective < 100):
+    if effective < 1000 and (rough or effective < 100 or correlation_time > 1.25):
         message = (
             f"The frames are worth only {effective:,.0f} independent ones. That shows the "
             "information in their mean, but little of any in their fluctuations, so in speckle the "

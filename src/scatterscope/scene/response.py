@@ -1,7 +1,7 @@
 """The response: every pixel's mean as a smooth function of the parameters.
 
 One parameter with many values gets a spline over its whole range. Few values, or several
-parameters, get a polynomial about the point of interest, over the widest neighbourhood that it fits.
+parameters, get a polynomial about the point of interest, over the widest range that it fits.
 """
 
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ FEWEST_KNOTS = 8
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """The least-squares fit of `form` to (sample, pixel) `values` at (sample, parameter) `offsets`."""
+    """The fit of `form` to (sample, pixel) `values` at (sample, parameter) `offsets`."""
 
     form: Spline | Design
     offsets: np.ndarray

@@ -48,7 +48,7 @@ class Recording:
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """The fit of a `recording`. `leverage` is the share of the noise that the means have taken up."""
+    """The fit of a `recording`. `leverage` is the share of the noise that the means take up."""
 
     recording: Recording
     response: Response
@@ -59,7 +59,7 @@ class Scan:
     link: Link | None = None
 
     def blocks(self, correlation_time: float, count: int | None = None) -> np.ndarray:
-        """Runs of time are dealt to the blocks in turn, so that each sees every part of the scan."""
+        """Runs of time are dealt to the blocks in turn, so that each sees all of the scan."""
         places = self.recording.places
         size = len(np.unique(places))
         count = count or min(block_count(size, correlation_time), size)
@@ -122,7 +122,7 @@ def _scan(recording: Recording, form: Spline | Design) -> Scan:
 
 
 def far_labels(labels: np.ndarray) -> np.ndarray:
-    """The few of the (sample, parameter) labels that lie far beyond all others, as typing errors do."""
+    """The few (sample, parameter) labels that lie far beyond all others, as typing errors do."""
     low, high = np.quantile(labels, [0.05, 0.95], axis=0)
     reach = FENCE * (high - low)
     return (((labels < low - reach) | (labels > high + reach)) & (reach > 0)).any(axis=1)

@@ -205,11 +205,16 @@ def _standing_out(
         found.append((roundness.with_rings(support, cell, centre), cell, centre))
     clear = ~np.logical_or.reduce([structure, *(support for support, _, _ in found)])
     degree *= bool(clear.mean() > 0.15)
+
+    def in_view(support: np.ndarray, centre: tuple[float, float]) -> bool:
+        """A polynomial misses uneven light most at the edge, by wide bumps that it cuts."""
+        least = max(min(2.5, min(seed.shape) / 4) * stride, 0.18 * np.sqrt(support.sum()))
+        return bool(min(*centre, *(np.array(seed.shape) - 1 - centre)) >= least)
+
     targets = [
         Target(support, clear, cell, centre, degree, above * support, channel)
         for support, cell, centre in found
-        if min(*centre, *(np.array(seed.shape) - 1 - centre))
-        >= min(2.5, min(seed.shape) / 4) * stride
+        if in_view(support, centre)
     ]
     if not targets:
         raise NoTarget("target_at_edge", found[0][2])

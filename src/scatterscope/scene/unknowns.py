@@ -146,12 +146,24 @@ def misfitting_frames(fitted: Fitted, weights: np.ndarray, parameters: int) -> n
             np.abs(scores[fitted.order][:, [*range(parameters), -2]]),
         ]
     )
-    # No size is usual below that of noise, which is about one for each frame's largest pixel.
+    # Few values can all be fitted away, so no size counts as usual that is below one deviation.
     usual = ndimage.median_filter(sizes, (41, 1), mode="mirror")
-    sizes /= np.maximum(usual, np.maximum(0.5, np.median(sizes, axis=0) / 2))
+    sizes /= np.maximum(
+        usual, np.maximum([1, 1.5, *[0.5] * (parameters + 1)], np.median(sizes, axis=0) / 2)
+    )
     # The limit grows with the weight of the tail. For a Gaussian score it is eight deviations.
-    limit = np.quantile(sizes, 0.9, axis=0).clip(min=1) ** [4.5, 4.5, *[2.8] * (parameters + 1)]
-    worst = (sizes / np.maximum(limit, [1.5, 3, *[12] * (parameters + 1)])).max(axis=1)
+    limit = np.quantile(sizes, 0.9, axis=0).clip(min=1) ** [5.5, 5.5, *[2.8] * (parameters + 1)]
+    worst = (
+        sizes
+        / np.maximum(
+            limit,
+            [
+                1.3 + 8 / np.sqrt(max(1, fitted.live.sum() - len(scores.T))),
+                4,
+                *[12] * (parameters + 1),
+            ],
+        )
+    ).max(axis=1)
     found = np.zeros(len(z), bool)
     found[fitted.order] = worst > max(1, worst.max() / 2)
     return found

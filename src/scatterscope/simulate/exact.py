@@ -54,11 +54,16 @@ class _Noise:
 
 @dataclass(frozen=True, kw_only=True)
 class ExactModel(ABC):
-    """`shape` is (rows, columns), `width` the spot's σ, and `centre` its (x, y) at θ = 0."""
+    """`shape` is (rows, columns), `width` the spot's σ, and `centre` its (x, y) at θ = 0.
+
+    An elliptical spot has the σ `height` across its `width`, which is turned by `tilt` radians.
+    """
 
     shape: tuple[int, int] = (32, 32)
     width: float = 2.7
     centre: tuple[float, float] | None = None
+    height: float | None = None
+    tilt: float = 0.0
 
     def __post_init__(self) -> None:
         require_range("width", self.width, 0, exclusive=True)
@@ -70,15 +75,25 @@ class ExactModel(ABC):
         x, y = (np.atleast_2d(positions) + np.asarray(centre)).T[:, :, None, None]
         return np.arange(columns) - x, np.arange(rows)[:, None] - y
 
+    def _steepness(self, positions: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """∂ ln s/∂θ along x and y, as (position, row, column)."""
+        (dx, dy), cos, sin = self._offsets(positions), np.cos(self.tilt), np.sin(self.tilt)
+        along = (cos * dx + sin * dy) / self.width**2
+        across = (cos * dy - sin * dx) / (self.height or self.width) ** 2
+        return cos * along - sin * across, sin * along + cos * across
+
     def spot(self, positions: ArrayLike = (0, 0)) -> np.ndarray:
         """s(r − θ) as (position, row, column)."""
         dx, dy = self._offsets(positions)
-        return np.exp(-0.5 * (dx / self.width) ** 2) * np.exp(-0.5 * (dy / self.width) ** 2)
+        if not self.tilt:
+            height = self.height or self.width
+            return np.exp(-0.5 * (dx / self.width) ** 2) * np.exp(-0.5 * (dy / height) ** 2)
+        along_x, along_y = self._steepness(positions)
+        return np.exp(-0.5 * (dx * along_x + dy * along_y))
 
     def _spot_slopes(self, position: ArrayLike) -> np.ndarray:
         """∂s/∂θ as (parameter, pixel)."""
-        spot = self.spot(position)
-        return np.stack([(spot * d).ravel() for d in self._offsets(position)]) / self.width**2
+        return np.stack([(self.spot(position) * d).ravel() for d in self._steepness(position)])
 
     def sample(
         self,

@@ -68,7 +68,8 @@ class _Bench:
     """The random choices of one draw. Each is noted in `drawn`."""
 
     def __init__(self, seed: int) -> None:
-        self.rng, self.drawn = np.random.default_rng(seed), {}
+        self.rng = np.random.default_rng(seed)
+        self.drawn: dict[str, float] = {}
 
     def between(self, name: str, low: float, high: float) -> float:
         """Evenly on a logarithmic scale, if it can be."""
@@ -284,7 +285,7 @@ SITUATIONS = {
 
 
 def draw(kind: str, seed: int = 0) -> Situation:
-    """A random situation of a kind in `SITUATIONS`, as a camera with some gain and offset saves it."""
+    """A random situation of a kind in `SITUATIONS`, as saved with some gain and offset."""
     require_choice("kind", kind, SITUATIONS)
     bench = _Bench(seed)
     situation = SITUATIONS[kind](bench)

@@ -51,7 +51,7 @@ def _settle(
 def fit_features(
     samples: Samples, spread: np.ndarray, learn: bool, seed: int, device: torch.device
 ) -> tuple[Regression, Estimate, np.ndarray | None]:
-    """J for offsets in units of `spread`, and the share of it that the steps keep, if that shows."""
+    """J for offsets in units of `spread`, and the share that the steps keep, if that shows."""
     experiment, estimate, sharpness = _settle(samples, candidates(samples.offsets / spread), device)
     design = experiment.design
     if learn:

@@ -1,0 +1,238 @@
+"""Ordinary recordings: scans, moving targets, few frames. Each true bound is Σ (∂μ)²/μ."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import ndimage, special
+
+from scatterscope import InputError, estimate_bound
+from scatterscope.bound import tiles
+from scatterscope.simulate.exact import LogNormal, Photons
+from scatterscope.simulate.situations import SITUATIONS, draw, gaussian_spot, true_bound
+
+
+def codes(result):
+    return {finding.code for finding in result.findings}
+
+
+def counts(rate, frames=None, seed=0):
+    return np.random.default_rng(seed).poisson(rate, frames and (frames, *rate.shape))
+
+
+def spot(side=20, photons=2000, sigma=1.3, floor=10):
+    return lambda x, y: floor + photons * gaussian_spot(side, x + 0.3, y - 0.2, sigma)
+
+
+def astigmatic(z, side=20, x=0.0, photons=20_000):
+    width, height = (1.2 * np.hypot(1, (z + focus) / 400) for focus in (-300, 300))
+    return photons * gaussian_spot(side, x + 0 * z, 0 * z, width, height)
+
+
+Z = np.repeat(np.linspace(-780, 780, 60), 3)
+
+
+@pytest.mark.parametrize("kind", SITUATIONS)
+def test_each_kind_of_recording_has_its_true_bound(kind):
+    situation = draw(kind, seed=2)
+    result = estimate_bound(**situation.arguments)
+    low, high = np.transpose(result.crb_interval)
+    errors = np.abs(result.crb - situation.crb)
+    assert (errors <= np.maximum(0.06 * situation.crb, (high - low) / 2)).all()
+    assert (high - low < 0.35 * situation.crb).all()
+    if situation.motion is not None:
+        assert result.motion == pytest.approx(situation.motion, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [
+        spot(7, 1e5, 1.5),
+        spot(9, 3e5, 0.9, floor=1),
+        spot(floor=0),
+        lambda x, y: 1000 - 5000 * gaussian_spot(12, x, y, 1.3),
+    ],
+    ids=["7×7", "bright and sharp", "no floor", "dark"],
+)
+def test_small_sharp_and_dark_targets_have_their_bound(rate):
+    assert estimate_bound(counts(rate(0, 0), 300)).crb == pytest.approx(
+        true_bound(rate, [0, 0]), rel=0.05
+    )
+
+
+def test_rings_that_fill_the_frame_need_no_background():
+    y, x = np.mgrid[:36, :36] - 17.3
+
+    def rate(right, down):
+        r = np.hypot(x - right, y - down) + 1e-9
+        return 2000 * (1 + 0.5 * special.j0(r))
+
+    result = estimate_bound(counts(rate(0, 0), 100))
+    assert result.crb == pytest.approx(true_bound(rate, [0, 0]), rel=0.04)
+
+
+@pytest.mark.parametrize(("motion", "side"), [(0.1, 16), (4, 48)])
+def test_motion_is_measured_from_a_tenth_of_a_pixel_to_many_widths(motion, side):
+    rate, path = spot(side), np.random.default_rng(1).normal(0, motion, (2, 500))
+    result = estimate_bound(counts(rate(*path)))
+    assert result.motion == pytest.approx(path.std(axis=1), rel=0.1)
+    assert result.crb == pytest.approx(true_bound(rate, [0, 0]), rel=0.05)
+
+
+def test_a_bead_that_wanders_across_the_frame_is_one_target():
+    rate, turn = spot(64), np.linspace(0, 5, 600)
+    path = 14 * np.stack([np.cos(turn), np.sin(2 * turn)])
+    result = estimate_bound(counts(rate(*path)))
+    assert len(result.targets) == 1
+    assert result.motion == pytest.approx(path.std(axis=1), rel=0.03)
+    assert result.crb == pytest.approx(true_bound(rate, [0, 0]), rel=0.05)
+
+
+def test_focus_and_brightness_that_change_are_neither_noise_nor_motion():
+    width, light = np.random.default_rng(0).normal([[1.3], [1]], [[0.08], [0.1]], (2, 800))
+    frames = counts(
+        10 + 2000 * light[:, None, None] * gaussian_spot(20, 0 * width, 0 * width, width)
+    )
+    result = estimate_bound(frames)
+    assert result.crb == pytest.approx(true_bound(spot(), [0, 0]), rel=0.05)
+    assert result.motion == (0, 0)
+
+
+def test_few_frames_of_correlated_speckle_do_not_look_independent():
+    model = LogNormal()
+    results = [estimate_bound(model.sample(80, seed=seed)) for seed in range(6)]
+    # Independent pixels would give 0.4 of the truth.
+    assert np.nanmedian(np.array([r.crb for r in results], float) / model.crb()) > 0.95
+    assert all(result.motion is None for result in results)
+
+
+def test_frames_behind_a_rotating_diffuser_count_once():
+    turn = LogNormal(white=0.05, shape=(24, 24)).sample(150)
+    camera = np.random.default_rng(0).lognormal(0, 0.3, (900, 24, 24))
+    result = estimate_bound(np.tile(turn, (6, 1, 1)) * camera, learn=False)
+    assert "repeated_frames" in codes(result)
+    assert result.frames == pytest.approx(150, abs=2)
+
+
+@pytest.mark.parametrize("grain", [0, 1.5])
+def test_a_pattern_that_multiplies_the_target_is_divided_out(grain):
+    pattern = ndimage.gaussian_filter(np.random.default_rng(1).normal(size=(28, 28)), grain)
+    pattern = np.exp(0.15 * pattern / pattern.std())
+
+    def rate(x, y):
+        return pattern * spot(28, 2e4, 2.5, 100)(x, y)
+
+    result = estimate_bound(counts(rate(0, 0), 500), background=counts(100 * pattern, 500, 1))
+    assert result.crb == pytest.approx(true_bound(rate, [0, 0]), rel=0.03)
+
+
+def test_one_frame_more_of_background_changes_little():
+    arguments = draw("brighter_background", 1).arguments
+    fewer, more = (
+        estimate_bound(arguments["frames"], background=arguments["background"][:n]).crb
+        for n in (99, 100)
+    )
+    assert fewer == pytest.approx(more, rel=0.02)
+
+
+def test_swapped_and_doubled_recordings_are_refused():
+    lit, plain = counts(spot()(0, 0), 200), counts(np.full((20, 20), 10), 200, 1)
+    with pytest.raises(InputError, match="Swap the two"):
+        estimate_bound(plain, background=lit)
+    with pytest.raises(InputError, match="start --sequence"):
+        estimate_bound(np.stack([lit, plain], 1).reshape(-1, 20, 20), sequence="background,static")
+    with pytest.raises(InputError, match="same frames"):
+        estimate_bound(lit, background=lit.copy())
+    with pytest.raises(InputError, match="same frames"):
+        estimate_bound(minus=lit, plus=lit.copy(), step=1)
+
+
+def test_a_small_target_is_found_on_a_large_sensor():
+    frames = counts(np.full((400, 500), 10.0), 24)
+    frames[:, 300:340, 100:140] = counts(spot(40)(0, 0), 24, 1)
+    frames[:, 50, 60] += 900
+    result = estimate_bound(frames)
+    assert (result.targets[0].x, result.targets[0].y) == pytest.approx((119.8, 319.3), abs=0.2)
+    assert result.crb == pytest.approx(true_bound(spot(40), [0, 0]), rel=0.1)
+    assert result.pictures["mean_frame"].values.size < 100**2
+
+
+def test_the_curve_follows_the_truth_in_any_order_and_past_stray_labels(cli, tmp_path):
+    order = np.random.default_rng(0).permutation(len(Z))
+    np.save(tmp_path / "scan.npy", counts(10 + astigmatic(Z))[order])
+    typed = Z[order]
+    typed[[5, 9]] = -typed[5] + 900 * np.sign(-typed[5]) * (abs(typed[5]) < 200), 1e6
+    pd.DataFrame({"z": typed}).to_csv(tmp_path / "z.csv", index=False)
+    options = ["--labels", tmp_path / "z.csv", "--parameter", "z", "--unit", "nm"]
+    assert cli("bound", tmp_path / "scan.npy", *options, "--out", tmp_path / "out").code == 0
+    record = json.loads((tmp_path / "out/result.json").read_text())
+    at, crb = (np.array(record["curve"][key][3:-3]) for key in ("at", "crb"))
+    truth = [true_bound(lambda z: 10 + astigmatic(z), z)[0] for z in at]
+    assert crb == pytest.approx(truth, rel=0.15)
+    assert record["frames"] == len(Z) - 2
+    assert {f["code"] for f in record["findings"]} <= {"stray_labels", "few_frames"}
+    assert (tmp_path / "out/figures/curve.pdf").exists()
+
+
+@pytest.mark.parametrize("tiled", [False, True])
+def test_each_bead_of_a_scan_has_its_own_curve_and_the_frame_their_sum(tiled, monkeypatch):
+    if tiled:
+        monkeypatch.setattr(tiles, "MOST_VALUES", 3e5)
+    beads = [(-15, 20_000), (14, 6000)]
+    frames = counts(10 + sum(astigmatic(Z, 64, x, photons) for x, photons in beads))
+    result = estimate_bound(frames, labels=pd.DataFrame({"z": Z}), parameter="z", at=100)
+    truths = np.ravel(
+        [true_bound(lambda z, n=n: 10 + astigmatic(z, 30, 0, n), 100) for _, n in beads]
+    )
+    assert [target.x - 31.5 for target in result.targets] == pytest.approx([-15, 14], abs=0.3)
+    assert [target.crb[0] for target in result.targets] == pytest.approx(truths, rel=0.1)
+    assert all(len(target.curve.at) > 20 for target in result.targets)
+    assert result.crb[0] == pytest.approx((truths**-2).sum() ** -0.5, rel=0.08)
+
+
+def test_a_stage_that_misses_its_labels_adds_no_noise():
+    rate, x = spot(24, 2e4), np.repeat(np.linspace(-3, 3, 31), 20)
+    missed = x + np.random.default_rng(0).normal(0, 0.05, len(x))
+    result = estimate_bound(
+        counts(rate(missed, 0 * x)), labels=pd.DataFrame({"x": x}), parameter="x"
+    )
+    truth = true_bound(lambda x: rate(x, 0), 0)
+    assert result.crb == pytest.approx(truth, rel=0.05)
+    assert result.crb_with_motion == pytest.approx(np.hypot(truth, 0.05), rel=0.15)
+    assert "correlated_frames" not in codes(result)
+
+
+def test_brightness_counts_for_a_parameter_that_is_no_shift_and_its_share_is_named():
+    def rate(change):
+        return 10 + 2000 * (1 + change) * gaussian_spot(16, 0, 0, 1.5 + change)
+
+    minus, plus = (counts(rate(sign * 0.05), 1000, sign + 1) for sign in (-1, 1))
+    result = estimate_bound(minus=minus, plus=plus, step=0.05, unit="K")
+    assert result.crb == pytest.approx(true_bound(rate, 0), rel=0.04)
+    assert "brightness_counts" in codes(result)
+    with pytest.raises(InputError, match="--unit"):
+        estimate_bound(minus=minus, plus=plus, step=0.05, pixel_size=6.5)
+
+
+def test_each_parameter_has_its_own_unit():
+    rng = np.random.default_rng(0)
+    labels = pd.DataFrame(rng.uniform(-1, 1, (600, 2)), columns=["z", "t"])
+    samples = rng.normal(labels * [2, 4], 1)
+    options = {"labels": labels, "parameter": ["z", "t"], "learn": False}
+    result = estimate_bound(samples, unit=["nm", "K"], **options)
+    assert result.units == ("nm", "K")
+    assert result.crb == pytest.approx([1 / 2, 1 / 4], rel=0.15)
+    assert dict(result.summary())["Bound on t"].split()[1] == "K"
+    with pytest.raises(InputError, match="2 parameters and 3 of --unit"):
+        estimate_bound(samples, unit=["a", "b", "c"], **options)
+
+
+def test_the_attained_precision_is_that_of_an_estimator_with_a_noisy_template():
+    """A template from N frames is off by noise, which costs more the fainter the target is."""
+    model = Photons(shape=(20, 20), width=2, peak=4)
+    results = [estimate_bound(model.sample(60, seed=seed)) for seed in range(12)]
+    found = np.array([[r.crb, r.crb_attained] for r in results], float) / model.crb()
+    crb, attained = np.nanmedian(found, axis=(0, 2))
+    assert crb == pytest.approx(1, abs=0.08)
+    assert 1.05 * crb < attained < 1.5
