@@ -40,7 +40,7 @@ def test_each_kind_of_recording_has_its_true_bound(kind):
     low, high = np.transpose(result.crb_interval)
     errors = np.abs(result.crb - situation.crb)
     assert (errors <= np.maximum(0.06 * situation.crb, (high - low) / 2)).all()
-    assert (high - low < 0.35 * situation.crb).all()
+    assert (high - low < 0.5 * situation.crb).all()
     if situation.motion is not None:
         assert result.motion == pytest.approx(situation.motion, rel=0.1)
 

@@ -21,7 +21,7 @@ from scatterscope.scene.design import Design
 from scatterscope.scene.noise import Noise, fit_noise
 from scatterscope.scene.scan import Scan
 from scatterscope.scene.spline import level_means
-from scatterscope.stats.correlation import typical_correlation_time
+from scatterscope.stats.correlation import correlation_times, typical_correlation_time
 
 #: The noise at a point is measured on this many of the nearest samples, or on this share of all.
 NEAREST, NEAREST_SHARE = 100, 0.3
@@ -81,6 +81,9 @@ class ScanModel:
         if outputs.measured is None:
             # All that the filters show is then noise, however slowly it changes.
             time = typical_correlation_time(outputs.values, scan.fitted.times[outputs.index], True)
+            if not scan.fitted.is_image:
+                # Detectors have no pattern by which drift of the light is told from the signal's.
+                time = max(time, float(np.exp(np.log(correlation_times(noise.series)).mean())))
             if time > 1.5 * model.correlation_time:
                 return cls(scan, noise, static, scan.blocks(time, blocks), time, counted)
         return model

@@ -63,7 +63,8 @@ class FrameCheck:
         for place in np.flatnonzero(np.isnan(pixels.sum(axis=1))).tolist():
             self.missing[start + place] = np.flatnonzero(np.isnan(pixels[place]))
             np.nan_to_num(pixels[place], copy=False)
-        few = pixels[:, :: pixels.shape[1] // 4096 | 1]
+        step = pixels.shape[1] // 4096 | 1
+        few = np.minimum(pixels[:, ::step], self.ceiling.ravel()[::step])
         self.light[span], self.contrast[span] = few.mean(axis=1), few.var(axis=1)
         marks = (frames.reshape(-1, frames.shape[2]) @ self.probe).reshape(frames.shape[:2])
         flat = np.abs(marks) <= 1e-5 * np.sqrt(len(self.probe)) * np.abs(frames[:, :, -1])

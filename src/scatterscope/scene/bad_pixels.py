@@ -80,6 +80,10 @@ def hot_pixels(mean: np.ndarray, count: float = 0.0) -> np.ndarray:
     spikes |= peaks(_misfit(repair(mean, spikes)), beside)
     # An edge stands out along one axis only.
     spikes &= down * across > 0.6 * misfit**2
+    # So does a slope where the frame ends, but there the next pixels differ as much.
+    for turns in range(4):
+        rim, first, second = np.rot90(mean, turns)[:3]
+        np.rot90(spikes, turns)[0] &= np.abs(rim - first) > 3 * np.abs(first - second)
     before, after = (
         ndimage.uniform_filter(errors**2, 5) for errors in (misfit, _misfit(repair(mean, spikes)))
     )

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from scatterscope.scene.design import Design, Stencil, best_design, candidates
-from scatterscope.scene.spline import Spline, choose_spline, level_means, signal_series
+from scatterscope.scene.spline import Spline, crowded_spline, level_means, signal_series
 from scatterscope.stats.blocks import BLOCKS
 from scatterscope.stats.jackknife import linear_pseudo_values, others, standard_error
 
@@ -133,7 +133,7 @@ def choose_form(offsets: np.ndarray, values: np.ndarray) -> tuple[Spline | Desig
     """The form for (sample, pixel) `values`, about offset zero, and the samples that it covers."""
     series = signal_series(values, np.lexsort(offsets.T)).astype(np.float32)
     if offsets.shape[1] == 1 and _levels(offsets[:, 0]) >= FEWEST_KNOTS:
-        return choose_spline(offsets[:, 0], series.astype(float)), np.arange(len(offsets))
+        return crowded_spline(offsets[:, 0], series.astype(float)), np.arange(len(offsets))
     designs = _fitting(candidates(offsets, fewest=40 * offsets.shape[1] ** 2), series[:, :8])
     design = min(designs, key=lambda design: design.slope_noise)
     curved = [design for design in designs if design.squares]

@@ -8,7 +8,7 @@ generalised cross-validation (GCV) asks for.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg, ndimage, sparse
 from scipy.interpolate import BSpline
 
 from scatterscope.stats.correlation import correlation_times
@@ -28,10 +28,17 @@ class Spline:
     degree: int
 
     @classmethod
-    def over(cls, values: np.ndarray, size: int) -> "Spline":
-        """`size` splines, with their knots at quantiles of the sorted, distinct `values`."""
+    def over(cls, values: np.ndarray, size: int, density: np.ndarray | None = None) -> "Spline":
+        """`size` splines, with their knots at quantiles of the sorted, distinct `values`.
+
+        `density` weights the gaps between those, as far as no gap gets more than one knot.
+        """
         degree = min(DEGREE, size - 1)
-        anchors = np.quantile(values, np.linspace(0, 1, size))
+        shares = np.ones(len(values) - 1) if density is None else density
+        for _ in range(20):
+            shares = (shares * (size - 1) / shares.sum()).clip(max=1)
+        edges = np.append(0, np.cumsum(shares))
+        anchors = np.interp(np.linspace(0, edges[-1], size), edges, values)
         # De Boor's averages keep the fit well posed, even with one coefficient for each value.
         inner = [anchors[start : start + degree].mean() for start in range(1, size - degree)]
         ends = np.ones(degree + 1)
@@ -87,12 +94,33 @@ def signal_series(values: np.ndarray, order: np.ndarray, most: int = 32) -> np.n
     return scores[:, : max(1, np.count_nonzero(scores.var(axis=0) > 1.1 * edge))]
 
 
+def crowded_spline(labels: np.ndarray, series: np.ndarray) -> Spline:
+    """As `choose_spline`, with more knots where the response changes fast, if that fits better.
+
+    A bead's image changes within microns near focus, and slowly far from it.
+    """
+    even, score = _cross_validated(labels, series, None)
+    levels, _, means = level_means(labels, series)
+    fitted = even.basis(levels) @ np.linalg.lstsq(even.basis(levels), means)[0]
+    pace = ndimage.gaussian_filter1d(
+        np.linalg.norm(np.diff(fitted, axis=0), axis=1), len(levels) / 25
+    )
+    crowded, other = _cross_validated(labels, series, pace + pace.mean() / 2 + 1e-300)
+    return crowded if other < 0.95 * score else even
+
+
 def choose_spline(labels: np.ndarray, series: np.ndarray) -> Spline:
     """The spline for (frame, component) `series`, whose frames are in the order taken.
 
     Frames that share a label share the stage's error too, so they count as one point. Frames whose
     noise is correlated in time count for less, as far as they fall under the same splines.
     """
+    return _cross_validated(labels, series, None)[0]
+
+
+def _cross_validated(
+    labels: np.ndarray, series: np.ndarray, density: np.ndarray | None
+) -> tuple[Spline, float]:
     levels, counts, means = level_means(labels, series)
     weights, member = np.sqrt(counts / counts.mean())[:, None], np.searchsorted(levels, labels)
     most = min(len(levels) - 1, len(labels) // 2, MOST_COEFFICIENTS)
@@ -100,7 +128,7 @@ def choose_spline(labels: np.ndarray, series: np.ndarray) -> Spline:
     squares, overlaps = np.zeros((2, len(sizes)))
     misfits = []
     for place, size in enumerate(sizes.tolist()):
-        spline = Spline.over(levels, size)
+        spline = Spline.over(levels, size, density)
         basis = BSpline.design_matrix(levels, spline.knots, spline.degree)
         design = basis.multiply(weights).tocsr()
         gram = (design.T @ design).toarray() + 1e-10 * np.eye(size)
@@ -110,14 +138,19 @@ def choose_spline(labels: np.ndarray, series: np.ndarray) -> Spline:
         misfits.append(misfit)
         overlaps[place] = basis[1:].multiply(basis[:-1]).sum() / basis.multiply(basis).sum()
     cost = np.full(len(sizes), CAUTION if len(levels) >= 30 else 1.0)
+    memories = np.array([(m[1:] * m[:-1]).sum() / ((m**2).sum() + 1e-300) for m in misfits])
+    steady = 2 * len(levels) > len(labels)
     # What even the loosest spline leaves is noise. It takes some of its memory, as of white noise.
-    memory = (misfits[-1][1:] * misfits[-1][:-1]).sum() / ((misfits[-1] ** 2).sum() + 1e-300)
-    if 2 * len(levels) > len(labels) and memory + 1.2 * most / len(labels) > 0.1 + 3 / np.sqrt(
-        len(labels)
-    ):
+    if steady and memories[-1] + 1.2 * most / len(labels) > 0.1 + 3 / np.sqrt(len(labels)):
         loose = misfits[np.searchsorted(sizes, min(most, len(levels) / 50))]
         time = np.average(correlation_times(loose), weights=loose.var(axis=0) + 1e-300)
         cost *= np.minimum(time, (1 + overlaps) / (1 - overlaps).clip(min=1e-6))
     scores = squares / (1 - cost * sizes / len(levels)).clip(min=1e-6) ** 2
+    # An optical response, once nearly fitted, is soon fitted exactly. What lingers then is drift.
+    doubled = np.interp(2 * sizes, sizes, squares)
+    lingers = (squares < 0.005 * means.var(axis=0).sum() * len(levels)) & (squares < 2 * doubled)
+    lingers &= steady & (memories > 0.6) & (4 * sizes < most)
+    scores[int(lingers.argmax()) + 1 if lingers.any() else len(sizes) :] = np.inf
     best = int(sizes[scores.argmin()])
-    return Spline.over(levels, min(round(LOOSER * best + 0.01), len(levels), max(most + 1, best)))
+    size = min(round(LOOSER * best + 0.01), len(levels), max(most + 1, best))
+    return Spline.over(levels, size, density), float(scores.min())
