@@ -12,9 +12,11 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import torch
+from scipy.interpolate import griddata
 
 from scatterscope import InputError, run_study, simulate_diffuser, simulate_target
-from scatterscope.study.cluster import local_cluster
+from scatterscope.locate.paper.bias import scatter_about_bias
 
 SWEEP = {
     "task": "locate",
@@ -23,19 +25,6 @@ SWEEP = {
     "model": {"arch": "dense", "depth": 1, "first_nodes": 64, "batch_size": 64, "epochs": 20},
     "sweep": {"bench.thickness": [0, 4.2]},
 }
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with local_cluster(2) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def study(cluster):
-    return lambda *arguments, **options: run_study(
-        *arguments, scheduler=cluster.scheduler_address, **options
-    )
 
 
 @pytest.fixture(scope="module")
@@ -126,6 +115,43 @@ def test_a_search_scores_its_trials_on_held_out_frames(study, finished):
     table = study(spec, cache=f"{finished[0]}.cache").table
     assert table["budget"].tolist() == [0.2, 0.2, 1, 1]
     assert table.loc[table["best"], "learning_rate"].item() == 3e-3
+    # One layer of 64 nodes on 16×16 pixels, and 13 classes for each of x and y.
+    assert (table["parameters"] == (256 + 1) * 64 + (64 + 1) * 26).all()
+    # A network that has learnt nothing spreads its guess evenly over the classes.
+    for name in ("training_loss", "validation_loss"):
+        idle = table.loc[table["learning_rate"] < 1e-6, name]
+        assert idle.to_numpy() == pytest.approx(np.log(13), rel=0.03)
+        assert table.loc[table["best"], name].item() < 0.9 * idle.min()
+
+
+def test_the_views_of_one_network_agree_with_each_other(study, finished):
+    def view(**test):
+        spec = SWEEP | {"repeats": 1, "sweep": {}, "bench.thickness": 0, "test": test}
+        return study(spec, cache=f"{finished[0]}.cache").table
+
+    after, before = view(by="frame"), view(by="frame", correct_bias=False)
+    rms = np.sqrt((after[["error_x", "error_y"]] ** 2).mean()).mean()
+    assert rms == pytest.approx(finished[1].table["rms"][0])
+    classes, spline = view(by="class"), view(by="bias")
+    for axis in "xy":
+        own = classes[classes["axis"] == axis]
+        means = (own["class"] * own["probability"]).groupby([own["x"], own["y"]]).sum()
+        expected = before.groupby(["x", "y"])[f"estimate_{axis}"].mean()
+        np.testing.assert_allclose(means, expected, atol=0.05)
+        bias = griddata(
+            spline[["x", "y"]], spline[f"bias_{axis}"], after[["estimate_x", "estimate_y"]], "cubic"
+        )
+        removed = before[f"estimate_{axis}"] - after[f"estimate_{axis}"]
+        assert np.nanstd(removed - bias) < 0.2 * np.std(removed)
+    curve = view(by="epoch")
+    assert (curve["validation_sigma"] < curve["validation_rms"]).all()
+
+
+def test_the_scatter_during_training_leaves_out_the_bias():
+    generator = torch.Generator().manual_seed(0)
+    true = 2 * torch.rand(1500, 2, generator=generator) - 1
+    errors = 5 * true.flip(1) ** 3 + 0.3 * torch.randn(1500, 2, generator=generator)
+    assert scatter_about_bias(true, errors) == pytest.approx(0.3, rel=0.03)
 
 
 def test_reconstruction_and_speckle_on_the_users_manifest(study, tmp_path):

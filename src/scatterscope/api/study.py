@@ -37,7 +37,7 @@ def run_study(
 
     Args:
         spec: A TOML file, or the same tables as a dictionary.
-        out: A folder for results.csv, timings.csv, report.html and the figures.
+        out: A folder for results.csv, comparisons.csv, timings.csv, report.html and the figures.
         scheduler: The address of a Dask scheduler, whose workers share the cache's file system.
         workers: Local processes of one thread each. By default one a core, or one on a GPU.
         cache: Where finished tasks are kept. Studies may share one. By default, OUT.cache.
@@ -104,7 +104,12 @@ def _write(result: Study, out: PathLike, overwrite: bool) -> None:
     shown["Results" + f", first {REPORT_ROWS} rows" * (len(table) > REPORT_ROWS)] = table[
         :REPORT_ROWS
     ]
+    if len(result.comparisons):
+        title = "Second condition over first, the clearest differences first"
+        shown[title] = result.comparisons.sort_values("p_value")[:REPORT_ROWS]
     with atomic_folder(out, overwrite) as folder:
+        if len(result.comparisons):
+            write_csv(result.comparisons, folder / "comparisons.csv")
         write_csv(table, folder / "results.csv")
         write_csv(result.timings, folder / "timings.csv")
         write_report(folder, result, plots(result), reading=[result.description], tables=shown)

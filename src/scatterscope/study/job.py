@@ -1,7 +1,7 @@
 """What one run of a study comes to, and the user's files that it reads."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,11 @@ from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.study.sections import Section, with_fields_of
 from scatterscope.study.store import Row, Task, digest
 
+#: The finding of a run that its method turned down. The rest of the sweep goes on.
+REFUSED = "refused"
+#: What a search records of each trial, beside its score.
+TRIAL = ("training_loss", "validation_loss", "parameters")
+
 
 @dataclass(frozen=True)
 class Job:
@@ -21,6 +26,8 @@ class Job:
 
     `metrics` and `groups` name the rows' columns, the main metric first. `trial(share)` scores
     the model after that share of its training, for a search. `unit` is that of any lengths.
+    `compared` is the metric by which conditions are tested against each other. In a map, the two
+    `groups` are the coordinates.
     """
 
     tasks: list[Task]
@@ -28,6 +35,8 @@ class Job:
     groups: tuple[str, ...] = ()
     trial: Callable[[float], Task] | None = None
     unit: str | None = None
+    compared: str | None = None
+    is_map: bool = False
 
 
 class _Options(Section):
@@ -86,6 +95,12 @@ def contents(frames: PreparedFrames) -> Iterable[np.ndarray]:
     for part in (frames, frames.background):
         if part is not None:
             yield from part.chunks(binned=False, subtract=False)
+
+
+def trial_row(score: float, losses: Mapping[str, float], parameters: int) -> Row:
+    return (
+        {"score": score} | {name: losses.get(name) for name in TRIAL} | {"parameters": parameters}
+    )
 
 
 def result_findings(result: Result) -> Row:

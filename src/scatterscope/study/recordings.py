@@ -42,6 +42,10 @@ class Data(Options):  # type: ignore[misc, valid-type]
     test_frames: str | None = None
     test_stream: str | None = None
     labels: str | None = None
+    test_labels: str | None = None
+    parameter: str | list[str] | None = None
+    unit: str | list[str] | None = None
+    frames_used: int | None = Field(None, ge=1)
     pixel_size: float | None = None
     magnification: float = 1.0
     whole_scene: bool = False
@@ -64,6 +68,8 @@ class Source:
 
     @property
     def unit(self) -> str:
+        if "units" in self.static:
+            return ", ".join(dict.fromkeys(self.static["units"]))
         return Scale(**self.static["scale"]).unit
 
 
@@ -109,8 +115,19 @@ def simulation(values: Table, key: str, seed: int, inputs: Inputs) -> Source:
     )
 
 
+def require_frames(wanted: int, count: int) -> None:
+    if wanted > count:
+        raise InputError(f"data.frames_used is {wanted:,}, but there are {count:,} frames to use.")
+
+
+def _survey(frames: PreparedFrames) -> tuple[str, int]:
+    return fingerprint(contents(frames)), len(frames)
+
+
 def _own(values: Table, inputs: Inputs) -> Source:
     data = read(Data, values, "data")
+    for name in {"parameter", "unit", "test_labels"} & data.model_fields_set:
+        raise InputError(f"data.{name} is for bound or locate on a scan with data.parameter.")
     options = inputs.options(data)
     with blaming("data", ["pixel_size", "magnification"]):
         scale = dataclasses.asdict(Scale(data.pixel_size, data.magnification))
@@ -121,9 +138,11 @@ def _own(values: Table, inputs: Inputs) -> Source:
         "whole_scene": data.whole_scene,
     }
     with blaming("data.frames"):
-        seen = inputs.once(static, lambda: fingerprint(contents(open_frames(static, None))))
+        seen, count = inputs.once(static, lambda: _survey(open_frames(static, None)))
+        require_frames(data.frames_used or 0, count)
+    known = static | {"contents": seen, "frames_used": data.frames_used}
     if data.labels is None:
-        return Source({}, static | {"contents": seen}, None)
+        return Source({}, known, None)
     if data.test_frames is None and "sequence" not in options:
         raise InputError("data.labels needs the frames that it labels. Add data.test_frames.")
     stream = {"stream": data.test_stream or "moving"} if "sequence" in options else {}
@@ -140,9 +159,7 @@ def _own(values: Table, inputs: Inputs) -> Source:
         )
 
     with blaming("data.test_frames and data.labels"):
-        return Source(
-            {}, static | {"contents": seen}, moving | {"contents": inputs.once(moving, look)}
-        )
+        return Source({}, known, moving | {"contents": inputs.once(moving, look)})
 
 
 def source_of(run: Run, inputs: Inputs) -> Source:
@@ -154,7 +171,10 @@ def source_of(run: Run, inputs: Inputs) -> Source:
 
 
 def open_frames(source: Table, simulated: Path | None) -> PreparedFrames:
-    return load_frames(Path(simulated or "", source["frames"]), **source["options"])
+    """At rest, `frames_used` keeps the first frames, as a shorter recording would."""
+    frames = load_frames(Path(simulated or "", source["frames"]), **source["options"])
+    used = source.get("frames_used")
+    return frames.only(np.arange(len(frames)) < used) if used else frames
 
 
 def target_frames(

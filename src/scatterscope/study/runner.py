@@ -10,9 +10,10 @@ import pandas as pd
 from scatterscope.core.errors import InputError, require_choice
 from scatterscope.core.findings import Finding
 from scatterscope.core.progress import track
-from scatterscope.study import diffusers, targets
+from scatterscope.study import bounds, diffusers, maps, targets
 from scatterscope.study.cluster import Pool
-from scatterscope.study.job import Inputs, Job
+from scatterscope.study.comparison import compare
+from scatterscope.study.job import REFUSED, TRIAL, Inputs, Job
 from scatterscope.study.result import Study
 from scatterscope.study.search import COLUMNS, Plan, grid_size, run_search
 from scatterscope.study.sections import blaming
@@ -21,11 +22,16 @@ from scatterscope.study.store import Row, Task, digest
 from scatterscope.study.stored import input_hashes
 
 BUILDERS = {
-    "bound": targets.bound_job,
+    "bound": bounds.bound_job,
     "locate": targets.locate_job,
     "reconstruct": diffusers.reconstruct_job,
     "speckle": diffusers.speckle_job,
+    "contrast": maps.contrast_job,
+    "autocorrelation": maps.autocorrelation_job,
 }
+
+#: Without figures in the spec, so many runs get a map.
+MOST_MAPS = 12
 
 
 @dataclass(frozen=True)
@@ -90,8 +96,11 @@ def check(spec: Spec, device: str) -> Checked:
         for job in jobs:
             assert job.trial is not None
             job.trial(1)
-        groups, metrics = [*spec.search.space], ["score", *COLUMNS]
-    if len({job.unit for job in jobs}) > 1:
+        groups, metrics = [*spec.search.space], ["score", *COLUMNS, *TRIAL]
+    units = {job.unit for job in jobs}
+    if len(units) > 1 and units != {"px", "um"}:
+        raise InputError("data.unit: the runs differ in their units. Give all of them the same.")
+    if len(units) > 1:
         raise InputError(
             "data.pixel_size: only some runs have one, so the results would mix pixels and "
             "micrometres. Give it for all of them, or for none."
@@ -99,6 +108,10 @@ def check(spec: Spec, device: str) -> Checked:
     if clash := set(spec.axes) & {*groups, *metrics, "repeat", "findings"}:
         raise InputError(f"sweep: {min(clash)} is also a column of the results. Name it otherwise.")
     for figure in spec.figures:
+        if bool(figure.y) == (figure.kind == "histogram"):
+            raise InputError("figures.y: a histogram takes none, and every other figure needs one.")
+        if figure.rows and figure.kind != "medians":
+            raise InputError(f"figures.rows makes a map. Remove it, or the kind {figure.kind}.")
         for key in ("x", "y", "lines", "rows", "where"):
             for name in figure.columns(key):
                 require_choice(
@@ -109,15 +122,20 @@ def check(spec: Spec, device: str) -> Checked:
     names = ["budget"] if spec.search else []
     names += [*spec.axes, *([] if spec.search else groups)]
     default = [Figure(x=names[0], y=metrics[0], lines=names[1:])] if names else []
+    if jobs[0].is_map and not spec.search:
+        (x, y), cases = jobs[0].groups, spec.cases[:MOST_MAPS]
+        default = [Figure(x=x, rows=y, y=metrics[0], where=case.labels) for case in cases]
     return Checked(spec, inputs, jobs, spec.figures or tuple(default))
 
 
 def _single(job: Job) -> Plan:
     first, *others = yield job.tasks
-    for (other,) in others:
+    for rows in others:
+        by_parameter = {other.get("parameter"): other for other in rows}
+        joined = ((row, by_parameter[row.get("parameter")]) for row in first)
         first = [
             row | other | {"findings": row.get("findings", []) + other.get("findings", [])}
-            for row in first
+            for row, other in joined
         ]
     return first
 
@@ -152,7 +170,14 @@ def execute(checked: Checked, pool: Pool) -> Study:
                 rows[number] = done.value
                 del waiting[number]
 
-    table = [case.labels | row for number, case in enumerate(spec.cases) for row in rows[number]]
+    table = [
+        case.labels | row | {"_compared": None if spec.search else job.compared}
+        for number, (case, job) in enumerate(zip(spec.cases, checked.jobs, strict=True))
+        for row in rows[number]
+    ]
+    refusals = [_refusal(row, checked.jobs[0].metrics[0]) for row in table]
+    if all(refusals):
+        raise InputError(str(refusals[0]))
     finished = {key: pool.records.get(key) or pool.store.record(task) for key, task in used.items()}
     timings = [
         {
@@ -174,18 +199,27 @@ def execute(checked: Checked, pool: Pool) -> Study:
         tasks=len(used),
         identity=checked.identity,
         inputs=checked.input_hashes,
-        table=pd.DataFrame(
-            [
-                row | {"findings": " ".join(sorted({f["code"] for f in row.get("findings", [])}))}
-                for row in table
-            ]
-        ),
+        table=pd.DataFrame([_shown(row, spec.axes) for row in table]),
+        comparisons=compare(table, spec.axes),
         timings=pd.DataFrame(timings),
         figures=checked.figures,
         findings=_findings(table),
         settings=checked.settings,
         seed=spec.top.seed,
     )
+
+
+def _refusal(row: Row, metric: str) -> str | None:
+    """Why the method gave a row no result at all."""
+    reasons = (f["message"] for f in row.get("findings", []) if f["code"] == REFUSED)
+    return next(reasons, None) if row.get(metric) is None else None
+
+
+def _shown(row: Row, axes: tuple[str, ...]) -> Row:
+    """A row without what only the comparisons need, and with its findings as codes."""
+    codes = " ".join(sorted({finding["code"] for finding in row.get("findings", [])}))
+    kept = (name for name in row if name in axes or not name.startswith("_"))
+    return {name: row[name] for name in kept if name != "findings"} | {"findings": codes}
 
 
 def _findings(rows: list[Row]) -> tuple[Finding, ...]:

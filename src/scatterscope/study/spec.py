@@ -31,6 +31,7 @@ class Run(Section):
     data: Table | None = None
     model: Table = {}
     test: Table = {}
+    bound: Table = {}
 
 
 class Search(Section):
@@ -40,10 +41,14 @@ class Search(Section):
 
 
 class Figure(Section):
-    """Medians of `y` against `x`, as one line for each of `lines`, or as a map with `rows`."""
+    """Medians of `y` against `x`, as one line for each of `lines`, or as a map with `rows`.
+
+    The other kinds show every row: as violins, as points, or as a histogram of `x` alone.
+    """
 
     x: str
-    y: str | list[str]
+    y: str | list[str] = []
+    kind: Literal["medians", "violin", "points", "histogram"] = "medians"
     lines: str | list[str] = []
     rows: str | None = None
     where: dict[str, Scalar] = {}
@@ -59,7 +64,7 @@ class Top(Run):
     format: Literal[1] = 1
     title: str = "Study"
     description: str = ""
-    task: Literal["bound", "locate", "reconstruct", "speckle"]
+    task: Literal["bound", "locate", "reconstruct", "speckle", "contrast", "autocorrelation"]
     repeats: int = Field(1, ge=1, le=MAX_RUNS)
     sweep: Table = {}
     search: Table | None = None
@@ -189,7 +194,7 @@ def read_spec(source: Path | Mapping[str, Any], seed: int | None = None) -> Spec
     ]
     count = top.repeats * math.prod(map(len, axes.values()))
     require_range("The number of runs (sweep × repeats)", count, 1, MAX_RUNS)
-    if top.repeats > 1 and top.task in ("bound", "speckle"):
+    if top.repeats > 1 and top.task not in ("locate", "reconstruct"):
         raise InputError(f"repeats counts initialisations, but {top.task} has none. Sweep seed.")
 
     cases = []
@@ -201,6 +206,8 @@ def read_spec(source: Path | Mapping[str, Any], seed: int | None = None) -> Spec
             read(Run, values),
             dict(zip(columns, (label for label, _ in point), strict=True)),
         )
+        if run.bound and top.task not in ("bound", "locate"):
+            raise InputError(f"bound is set, but the task {top.task} has none. Remove it.")
         if run.bench is not None and run.data is not None:
             raise InputError("bench simulates frames and data reads yours. Keep only one of them.")
         for repeat in range(top.repeats):

@@ -105,10 +105,12 @@ def reopen(
     )
     same = ["name", "description", "task", "simulated", "unit", "runs", "tasks", "identity"]
     same += ["preparation", "settings", "seed", "version"]
+    compared = out / "comparisons.csv"
     return Study(
         **{name: record[name] for name in same},
         inputs=then or [],
         table=_table(out / "results.csv", texts),
+        comparisons=_table(compared, ("first", "second")) if compared.exists() else pd.DataFrame(),
         timings=_table(out / "timings.csv").assign(cached=True),
         figures=figures,
         findings=(

@@ -1,32 +1,29 @@
-"""The tasks `bound` and `locate`: a target behind a medium, simulated or the user's."""
+"""The task `locate`: a target behind a medium, simulated or the user's."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 from pydantic import Field
 
-from scatterscope.bound.position import bound_position
-from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import InputError
-from scatterscope.core.findings import Finding
 from scatterscope.core.units import Scale
-from scatterscope.frames.tables import read_labels
 from scatterscope.learn.checkpoints import resumable
-from scatterscope.locate.accuracy import assess
 from scatterscope.locate.estimator import Recipe
-from scatterscope.locate.model import Localiser
+from scatterscope.locate.paper.layers import BODIES
 from scatterscope.locate.presets import DEFAULT, PRESETS
 from scatterscope.locate.training import Training, train
-from scatterscope.study.job import Inputs, Job, result_findings
-from scatterscope.study.recordings import Source, open_frames, simulation, source_of
+from scatterscope.study import grading
+from scatterscope.study.bounds import OF_POSITION, position_task
+from scatterscope.study.grading import MODEL
+from scatterscope.study.job import Inputs, Job, result_findings, trial_row
+from scatterscope.study.recordings import open_frames, simulation, source_of
 from scatterscope.study.sections import Section, blaming, read, unknown_key
 from scatterscope.study.spec import Run, Table, merged
-from scatterscope.study.store import Row, Task, checkpoint_stem, rows_in
+from scatterscope.study.store import Row, Task, checkpoint_stem
 
-MODEL = "model.safetensors"
+CURVE = ("validation_rms", "validation_sigma", "validation_loss", "training_loss")
 
 
 class Model(Section):
@@ -39,31 +36,15 @@ class Model(Section):
 class Test(Section):
     bound: bool = False
     share: float = Field(1.0, gt=0, le=1)
-    by: Literal["all", "position", "epoch"] = "all"
+    by: Literal["all", "position", "epoch", "frame", "class", "bias"] = "all"
+    correct_bias: bool = True
     bench: Table | None = None
-
-
-def _bound_task(source: Source, seed: int, inputs: Inputs) -> Task:
-    return Task(
-        bound, {"source": source.static, "seed": seed, "device": inputs.device}, source.needs
-    )
-
-
-BOUND = ("crb", "crb_x", "crb_y", "crb_low", "crb_high")
-ACCURACY = ("sigma", "sigma_x", "sigma_y", "robust_sigma", "bias", "rms", "outlier_rate", "frames")
-AGAINST_BOUND = ("sigma_over_crb", "lowest_over_crb", "share_below_crb")
-
-
-def bound_job(run: Run, repeat: int, inputs: Inputs) -> Job:
-    for name in ("model", "test"):
-        if getattr(run, name):
-            raise InputError(f"{name} is set, but the task bound has none. Remove it.")
-    source = source_of(run, inputs)
-    return Job([_bound_task(source, run.seed, inputs)], BOUND, unit=source.unit)
 
 
 def locate_job(run: Run, repeat: int, inputs: Inputs) -> Job:
     test = read(Test, run.test, "test")
+    if run.bound and not test.bound:
+        raise InputError("bound is set, but no bound is asked for. Add test.bound = true.")
     model = read(
         Model, {name: run.model[name] for name in run.model if name in Model.model_fields}, "model"
     )
@@ -112,35 +93,32 @@ def locate_job(run: Run, repeat: int, inputs: Inputs) -> Job:
             source.needs,
         )
 
+    if test.by in ("class", "bias"):
+        if recipe["arch"] not in BODIES:
+            raise InputError(f"test.by: only the paper's networks have a {test.by} to show.")
+        if test.by == "class" and PRESETS[model.arch].updated(changes)["head"] == "regression":
+            raise InputError("test.by: a regression head has no classes.")
+    if test.by == "bias":
+        spline = Task(grading.bias_spline, {}, {"model": trained})
+        return Job([spline], ("bias_x", "bias_y"), ("x", "y"), trial, source.unit, is_map=True)
     if test.by == "epoch" or tested.moving is None:
-        curve = ("validation_rms", "validation_loss", "training_loss")
-        return Job([trained], curve, ("epoch",), trial, source.unit)
-    needs = {
-        "found": Task(
-            positions,
-            {"source": tested.moving, "device": inputs.device},
-            tested.needs | {"model": trained},
-        )
-    }
+        return Job([trained], CURVE, ("epoch",), trial, source.unit)
+    reading: Table = {"source": tested.moving, "device": inputs.device}
+    if test.by == "class":
+        task = Task(grading.distributions, reading, tested.needs | {"model": trained})
+        shares = ("probability", "first_frame")
+        return Job([task], shares, ("class", "axis", "x", "y"), trial, source.unit)
+    reading["correct_bias"] = test.correct_bias
+    needs = {"found": Task(grading.positions, reading, tested.needs | {"model": trained})}
+    if test.by == "frame":
+        task = Task(grading.estimates, {"share": test.share}, needs)
+        return Job([task, needs["found"]], grading.ESTIMATES, ("x", "y"), trial, source.unit)
     if test.bound:
-        needs["limit"] = _bound_task(tested, run.seed, inputs)
-    scored = Task(accuracy, {"share": test.share, "by": test.by}, needs)
-    metrics = ACCURACY + (AGAINST_BOUND + BOUND) * test.bound
-    groups = ("x", "y") * (test.by == "position")
-    return Job([scored, needs["found"]], metrics, groups, trial, source.unit)
-
-
-def bound(
-    folder: Path, source: Table, seed: int, device: str, simulated: Path | None = None
-) -> list[Row]:
-    frames, scale = open_frames(source, simulated), Scale(**source["scale"])
-    found = bound_position(
-        frames, scale, whole_scene=source["whole_scene"], seed=seed, device=resolve_device(device)
-    )
-    crb = np.array(found.crb, float)
-    low, high = np.mean([interval or (np.nan, np.nan) for interval in found.crb_interval], 0)
-    values = dict(zip(BOUND, (crb.mean(), *crb, low, high), strict=True))
-    return [values | {"findings": list(found.findings)}]
+        needs["limit"] = position_task(run, tested, inputs)
+    scored = Task(grading.accuracy, {"share": test.share, "by": test.by}, needs)
+    metrics = grading.ACCURACY + (grading.AGAINST_BOUND + OF_POSITION) * test.bound
+    groups, compared = (("x", "y"), None) if test.by == "position" else ((), "rms")
+    return Job([scored, needs["found"]], metrics, groups, trial, source.unit, compared)
 
 
 def _train(source: Table, recipe: Table, simulated: Path | None, **run: Any) -> Training:
@@ -165,6 +143,7 @@ def localiser(
         {
             "epoch": recipe["epochs"] and recipe["epochs"] * point["step"] / records[-1]["step"],
             "validation_rms": point.get("rms", np.nan) * _pixel(source),
+            "validation_sigma": point.get("sigma", np.nan) * _pixel(source),
             "validation_loss": point["validation_loss"],
             "training_loss": point["training_loss"],
         }
@@ -191,7 +170,7 @@ class _Scored(Exception):
 
 def _stop_once_scored(record: Mapping[str, float]) -> None:
     if "rms" in record:
-        raise _Scored(record["rms"])
+        raise _Scored(record)
 
 
 def localiser_trial(
@@ -203,74 +182,9 @@ def localiser_trial(
             source, recipe | {"validations": 1}, simulated, on_validation=_stop_once_scored, **run
         )
     except _Scored as scored:
-        return [{"score": scored.args[0] * _pixel(source)}]
-    return [{"score": _held_out_rms(training)}]
-
-
-def positions(
-    folder: Path, source: Table, device: str, model: Path, simulated: Path | None = None
-) -> list[Row]:
-    """Locate the target in each labelled frame."""
-    frames, trained = open_frames(source, simulated), Localiser.load(model / MODEL, device)
-    true = read_labels(Path(simulated or "", source["labels"]), ["x", "y"], frames)
-    found = trained.table(frames)[["x", "y"]].to_numpy()
-    np.save(folder / "positions.npy", [found, true * trained.scale.per_pixel])
-    return [{"findings": [*rows_in(model)[0]["findings"], *frames.findings]}]
-
-
-def accuracy(
-    folder: Path, share: float, by: str, found: Path, limit: Path | None = None
-) -> list[Row]:
-    """Grade the first `share` of each position's frames, against the bound if there is one."""
-    estimates, true = np.load(found / "positions.npy")
-    visits = pd.DataFrame(true).groupby([0, 1])
-    # A target that never returns to a position keeps the first share of its path instead.
-    rank, count = visits.cumcount(), visits[0].transform("size")
-    kept = rank < share * count if count.median() > 1 else np.arange(len(true)) < share * len(true)
-    graded = assess(estimates[kept], true[kept])
-    table = graded.positions
-    if by == "all":
-        pairs = {
-            f"{name}_{axis}": graded.overall[name][index]
-            for name in ("spread", "robust_spread", "rms")
-            for index, axis in enumerate("xy")
-        }
-        bias_x, bias_y = graded.overall["rms_bias"]
-        whole = {"bias_x": bias_x, "bias_y": bias_y, "outlier_rate": graded.overall["outlier_rate"]}
-        table = pd.DataFrame([pairs | whole | {"frames": table["frames"].sum()}])
-
-    def both(name: str) -> pd.Series:
-        return (table[f"{name}_x"].abs() + table[f"{name}_y"].abs()) / 2
-
-    values = (
-        both("spread"),
-        table["spread_x"],
-        table["spread_y"],
-        both("robust_spread"),
-        both("bias"),
-        both("rms"),
-        table["outlier_rate"],
-        table["frames"],
-    )
-    rows = table.filter(["x", "y"]).round(6).assign(**dict(zip(ACCURACY, values, strict=True)))
-    if limit is None:
-        return rows.to_dict("records")  # type: ignore[return-value]
-    (limits,) = rows_in(limit)
-    crb_x, crb_y, crb = (limits[name] or np.nan for name in ("crb_x", "crb_y", "crb"))
-    ratios = graded.positions[["spread_x", "spread_y"]].to_numpy() / [crb_x, crb_y]
-    ratios = ratios.reshape(len(rows), -1)
-    below = np.where(np.isnan(ratios), np.nan, ratios < 1).mean(1)
-    rows = rows.assign(
-        **dict(zip(AGAINST_BOUND, (rows["sigma"] / crb, ratios.min(1), below), strict=True))
-    )
-    # Chance moves a spread by about 1/√(2n).
-    unlikely = ratios.min(1) < 1 - 4 / np.sqrt(2 * graded.positions["frames"].min())
-    message = (
-        "At some position the estimates scatter far less than the bound allows. An estimator that "
-        "snaps to its output classes does that, as it hardly follows the target there, and sigma "
-        "then flatters it. Judge it by rms, or raise out_size."
-    )
-    return [
-        row | limits | {"findings": limits["findings"] + [Finding("below_bound", message)] * flag}  # type: ignore[misc]
-        for row, flag in zip(rows.to_dict("records"), unlikely.tolist(), strict=True)
-    ]
+        record = scored.args[0]
+        score, parameters = record["rms"] * _pixel(source), int(record["parameters"])
+    else:
+        record = training.history.best if training.history else {}
+        score, parameters = _held_out_rms(training), training.trainable_parameters
+    return [trial_row(score, record, parameters)]

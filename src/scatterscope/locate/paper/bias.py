@@ -16,6 +16,23 @@ def _basis(values: np.ndarray) -> np.ndarray:
     return BSpline.design_matrix(values.astype(float).clip(-1, 1), knots, 3).toarray()
 
 
+def _design(true: torch.Tensor) -> np.ndarray:
+    x, y = (_basis(values) for values in true.T.numpy())
+    return (y[:, :, None] * x[:, None, :]).reshape(len(true), -1)
+
+
+def scatter_about_bias(true: torch.Tensor, errors: torch.Tensor) -> float:
+    """The standard deviation of `errors` at one position, averaged over x and y.
+
+    `true` is within ±1. As in the paper, it is not corrected for the estimates' slope.
+    """
+    design = _design(true)
+    basis, strengths, _ = np.linalg.svd(design, full_matrices=False)
+    basis = basis[:, strengths > 1e-9 * strengths[0]]
+    residuals = errors.numpy() - basis @ (basis.T @ errors.numpy())
+    return float(np.sqrt((residuals**2).sum(0) / (len(true) - basis.shape[1])).mean())
+
+
 class BiasSpline(nn.Module):
     """The mean error at each position within ±`reach`, held as a table."""
 
@@ -28,9 +45,7 @@ class BiasSpline(nn.Module):
 
     def fit(self, true: torch.Tensor, estimated: torch.Tensor) -> None:
         """Fit to estimates on frames that were kept from training."""
-        x, y = (_basis(values) for values in true.T.numpy() / self.reach)
-        design = (y[:, :, None] * x[:, None, :]).reshape(len(true), -1)
-        weights = np.linalg.lstsq(design, (estimated - true).numpy())[0]
+        weights = np.linalg.lstsq(_design(true / self.reach), (estimated - true).numpy())[0]
         nodes = _basis(np.linspace(-1, 1, _TABLE))
         table = nodes @ weights.T.reshape(2, nodes.shape[1], -1) @ nodes.T
         self.table.copy_(torch.from_numpy(table))

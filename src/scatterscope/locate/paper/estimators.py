@@ -19,7 +19,7 @@ from scatterscope.learn.schedule import Schedule, Step, steps_for_epochs
 from scatterscope.locate.estimator import Estimates, Estimator, Fit, Recipe, Trained
 from scatterscope.locate.examples import Examples, gather, stretches
 from scatterscope.locate.maps import pooled
-from scatterscope.locate.paper.bias import BiasSpline
+from scatterscope.locate.paper.bias import BiasSpline, scatter_about_bias
 from scatterscope.locate.paper.classical import METHODS
 from scatterscope.locate.paper.layers import BODIES
 from scatterscope.locate.paper.shifts import default_range, normalised, pooling, shifted
@@ -95,9 +95,17 @@ class Network(Estimator):
         variance = (probability * (self.classes - mean[..., None]).square()).sum(-1)
         return mean, (variance + (self.classes[1] - self.classes[0]) ** 2 / 12).sqrt()
 
+    def _frame_outputs(self, frames: torch.Tensor) -> torch.Tensor:
+        return torch.cat([self.outputs(b) for b in pooled(frames, self.pool).split(_BLOCK)])
+
+    @torch.inference_mode()
+    def probabilities(self, frames: np.ndarray) -> np.ndarray:
+        """The (frame, axis, class) distributions of x and y over `classes`."""
+        outputs = self._frame_outputs(torch.from_numpy(frames).to(self.classes.device))
+        return outputs.softmax(-1).cpu().numpy()
+
     def forward(self, frames: torch.Tensor) -> Estimates:
-        outputs = torch.cat([self.outputs(b) for b in pooled(frames, self.pool).split(_BLOCK)])
-        position, sigma = self.read_out(outputs)
+        position, sigma = self.read_out(self._frame_outputs(frames))
         confident = _varied(frames) & (position.abs() + sigma < self.reach).all(1)
         position = self.spline(position)
         return Estimates(position * self.pool, sigma * self.sigma_scale * self.pool, confident)
@@ -137,7 +145,12 @@ class _Shifting:
         outputs, positions = self.test(model, _VALIDATION_EXAMPLES, 0)
         errors = (model.read_out(outputs)[0] - positions) * model.pool
         loss, rms = model.loss(outputs, positions), errors.square().mean().sqrt()
-        return {"validation_loss": loss.item(), "rms": rms.item()}
+        return {
+            "validation_loss": loss.item(),
+            "rms": rms.item(),
+            "sigma": scatter_about_bias(positions.cpu() / self.reach, errors.cpu()),
+            "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        }
 
 
 def train_classical(frames: PreparedFrames, positions: np.ndarray | None, family: str) -> Trained:
