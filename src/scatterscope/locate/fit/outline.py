@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from scatterscope.frames.prepared import PreparedFrames
@@ -22,6 +23,8 @@ _HELD, _RIM = 0.99, 4
 _SMALL = 24
 #: With less than this share of the light on its circle, a peak has turned away from its place.
 _TURNED = 0.5
+#: Targets within this share of their defocused radius could swap depths, so they count as one.
+_CLUMP = 0.25
 #: The frame's rim varies by less than this share of a target's height. In speckle it is about 0.1.
 _LEVEL_RIM = 0.03
 
@@ -148,6 +151,14 @@ def _joined_lobes(centres: np.ndarray, planes: np.ndarray) -> np.ndarray:
     return merged[np.sort(np.unique(merged, axis=0, return_index=True)[1])]
 
 
+def _clumped(centres: np.ndarray, distance: float) -> np.ndarray:
+    """`centres`, with one for each group that lies within `distance` of each other."""
+    tree = KDTree(centres)
+    near = tree.sparse_distance_matrix(tree, distance, output_type="coo_matrix")
+    count, group = connected_components(near, directed=False)
+    return np.array([centres[group == number].mean(axis=0) for number in range(count)])
+
+
 def _widest(centres: np.ndarray, planes: np.ndarray) -> int:
     """The radius that holds the targets' slopes in every plane."""
     pixels = np.indices(planes.shape[1:]).reshape(2, -1).T[:, ::-1]
@@ -183,4 +194,5 @@ def scanned(light: np.ndarray, labels: np.ndarray, live: np.ndarray) -> Outline 
         return None
     planes -= np.median(planes, axis=(1, 2), keepdims=True)
     centres = _joined_lobes(np.array([target.centre[::-1] for target in found]), planes)
-    return Outline(centres, _widest(centres, planes), degree=found[0].degree)
+    radius = _widest(centres, planes)
+    return Outline(_clumped(centres, _CLUMP * radius), radius, degree=found[0].degree)
