@@ -162,15 +162,30 @@ class Search:
         if not response.parameters:
             return self.lit(frames, fits), frame[:0], fits[frame[:0]]
         scores = self.scores(frames, fits)
-        best, shaped = scores.argmax(axis=1), scores.reshape(count, *self.counts)
-        tops = ndimage.maximum_filter(shaped, (1, *[3] * len(self.counts))) == shaped
-        others = np.where(tops.reshape(count, -1), scores, -np.inf)
-        others[np.arange(count), best] = -np.inf
-        rows = np.flatnonzero(others.max(axis=1) > _RIVAL * scores.max(axis=1))
+        best, second = self._two_best(scores)
+        # Near a focus, a match that is half a pixel off favours the side that happens to be wider.
+        second = np.where(second < 0, self._twins[target, best], second)
+        rows = np.flatnonzero(second >= 0)
         values[:, : response.parameters] = self.grid[best]
         rivals = fits[rows]
-        rivals.values[:, : response.parameters] = self.grid[others.argmax(axis=1)[rows]]
+        rivals.values[:, : response.parameters] = self.grid[second[rows]]
         return self.lit(frames, fits), rows, self.lit(frames, rivals) if len(rows) else rivals
+
+    def _two_best(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of each row over the grid, its highest point, and its next peak or else −1."""
+        best, shaped = scores.argmax(axis=1), scores.reshape(len(scores), *self.counts)
+        tops = ndimage.maximum_filter(shaped, (1, *[3] * len(self.counts))) == shaped
+        others = np.where(tops.reshape(scores.shape), scores, -np.inf)
+        others[np.arange(len(scores)), best] = -np.inf
+        close = others.max(axis=1) > _RIVAL * scores.max(axis=1)
+        return best, np.where(close, others.argmax(axis=1), -1)
+
+    @cached_property
+    def _twins(self) -> np.ndarray:
+        """For each (target, point) along one parameter, another that looks like it, or −1."""
+        if self.response.parameters > 1 or not self.response.moves:
+            return np.full(self.units.shape[:2], -1)
+        return np.stack([self._two_best(units @ units.T)[1] for units in self.units])
 
     def scores(self, frames: Windows, fits: Fits) -> np.ndarray:
         """How well each window matches each point of the grid."""
