@@ -22,6 +22,8 @@ from scatterscope.locate.fit.newton import (
 from scatterscope.locate.fit.response import Response, Windows
 
 _MOST_STEPS = 10
+#: A robust fit gives half the weight to a pixel that misses by so many σ.
+_OUTLIER = 4
 
 
 def taper(shape: tuple[int, ...]) -> np.ndarray:
@@ -84,7 +86,7 @@ class Crowd:
 
 
 def refine_together(
-    response: Response, frame: Windows, fits: Fits, steps: int = _MOST_STEPS
+    response: Response, frame: Windows, fits: Fits, steps: int = _MOST_STEPS, robust: bool = False
 ) -> Crowd:
     """Gauss–Newton on all targets of one frame. Their floors blend where their windows overlap."""
     prior, weight = stiffness(response), np.tile(taper(response.window), (len(fits), 1))
@@ -99,6 +101,9 @@ def refine_together(
         live = response.statics[0](0, corner)
         slopes[:, -1] = residuals = (frame(0, corner) - mean) * live
         slopes *= (live / np.sqrt(response.variance(mean)))[:, None]
+        misfit = np.einsum("ni,ni->n", slopes[:, -1], slopes[:, -1]).astype(float)
+        if robust:
+            slopes *= (1 + (slopes[:, -1:] / _OUTLIER) ** 4) ** -0.5
         gram = (slopes @ slopes.mT).astype(float)
         own, pull = gram[:, :-1, :-1], gram[:, :-1, -1]
         diagonal = np.einsum("nii->ni", own)
@@ -109,7 +114,7 @@ def refine_together(
             covariance, each = np.linalg.inv(information), range(len(members))
             step[members] = (covariance @ pull[members].ravel()).reshape(len(members), -1)
             fits.covariance[members] = covariance.reshape(*step[members].shape * 2)[each, :, each]
-        fits.misfit, fits.pixels = gram[:, -1, -1], live.sum(axis=1, dtype=float)
+        fits.misfit, fits.pixels = misfit, live.sum(axis=1, dtype=float)
         fits.settled = decrement(own, at + step - fits.values) < SETTLED * fits.noise
         advance(response, fits, at, step, turn)
         if fits.settled.all():

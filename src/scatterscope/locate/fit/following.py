@@ -154,6 +154,9 @@ class Follower:
             start[late] = fits[late]
             start[better] = others[better]
             start.frame[:] = 0
+        # The light of something unknown, such as a target beyond the edge, must not pull the fits.
+        if crowd.fits.noise.max() > _JUMP:
+            crowd = refine_together(response, frame, crowd.fits, steps=4, robust=True)
         crowd.fits.cost, lone = fits.cost, np.flatnonzero(moved | ~distinct)
         others[lone] = crowd.fits[lone]
         return crowd, others
