@@ -131,3 +131,25 @@ def test_a_measured_bead_is_followed_when_its_frames_are_cut_elsewhere(measured)
     )
     assert np.median(moved.x - still.x) == pytest.approx(-7, abs=0.3)
     assert np.median(moved.y - still.y) == pytest.approx(5, abs=0.3)
+
+
+def test_training_does_not_resume_on_changed_data(tmp_path, monkeypatch):
+    """The paper's networks start from weights that the frames do not change."""
+    frames, validate = Photons().sample(300), loop._Run.validate
+    options = {"arch": "dense", "epochs": 10, "hyperparameters": {"depth": 2}}
+
+    def dying(self, model, device, state, loss):
+        if len(state.records) == 2:
+            raise KeyboardInterrupt
+        return validate(self, model, device, state, loss)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop._Run, "validate", dying)
+        train_localiser(frames, tmp_path / "model", **options)
+    frames[150, 16, 16] += 1
+    assert train_localiser(frames, tmp_path / "model", **options).history.resumed_at_step == 0
+
+
+def test_a_model_file_names_no_file_of_the_user(folder):
+    stored = (folder / "model").read_bytes()
+    assert not any(name in stored for name in (b"static.npy", b"background.npy", b"donn"))

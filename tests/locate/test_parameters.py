@@ -228,3 +228,12 @@ def test_measured_beads_are_read_between_the_planes_of_their_calibration(measure
     )
     assert table["target"].nunique() >= 7
     assert (table["z"] - z[held][table["frame"]]).abs().quantile(0.9) < 0.5
+
+
+@pytest.mark.parametrize("values", [[-40, 40], [-80, -40, 0, 40, 80]])
+def test_a_few_small_steps_calibrate_between_them(values):
+    z = np.repeat(values, 200)
+    training = train_localiser(counts(BEAD(z)), labels=z, parameter="z")
+    assert [finding.code for finding in training.findings] == ["few_values"]
+    found = training.model.predict(counts(BEAD(np.full(400, 15.0)), 1))["z"]
+    assert [found.mean(), found.std()] == pytest.approx([15, true_bound(BEAD, [15])[0]], abs=2)

@@ -166,3 +166,15 @@ def test_a_model_of_one_target_finds_its_like_in_larger_frames(model):
     table = predict_positions(model, counts(rate)).table
     assert table.groupby("target").size().sort_values().tolist() == [20, 40, 40, 40, 40]
     assert np.abs(by_place(table, paths)).mean() < 0.05
+
+
+@pytest.mark.parametrize(("lighting", "plain"), [(1.05, 1500), (1, 60)])
+def test_static_speckle_is_not_taken_for_detail_of_the_target(lighting, plain):
+    pattern = 20_000 + 5 * optics.wavemeter(32, 4)(0)
+
+    def rate(x, y):
+        return pattern - 20_000 * gaussian((32, 32), 15.8 + x, 16.3 + y, 2)
+
+    background = still(lighting * pattern, plain, 7)
+    model = train_localiser(still(rate(0, 0)), background=background, arch="fit").model
+    assert_at_bound(model, rate, 4 * MOVES[:1500], most=1.08)

@@ -26,7 +26,7 @@ from scatterscope.locate.fit.recordings import (
     rows_in_memory,
 )
 from scatterscope.locate.fit.training import TrainedFit
-from scatterscope.locate.folds import folds
+from scatterscope.locate.folds import FEWEST_PLANES, folds
 from scatterscope.locate.presets import FIT, NETWORK
 from scatterscope.locate.regression import FEWEST_SAMPLES, train_regressor
 from scatterscope.locate.training import Training
@@ -100,6 +100,20 @@ def _without(request: Request, labels: np.ndarray, stray: np.ndarray) -> tuple[R
     return (dataclasses.replace(request, frames=frames) if stray.any() else request), labels[~stray]
 
 
+def _sparse(labels: np.ndarray, names: list[str]) -> list[Finding]:
+    counts = {name: len(np.unique(column)) for name, column in zip(names, labels.T, strict=True)}
+    return [
+        Finding(
+            "few_values",
+            f"{name} was calibrated at only {count} values, so nothing checks the estimates "
+            "between "
+            "them. σ holds there only if the frames change little from one value to the next.",
+        )
+        for name, count in counts.items()
+        if count < FEWEST_PLANES
+    ]
+
+
 def train_parameters(
     request: Request, labels: np.ndarray, units: Units, values: Mapping[str, Any]
 ) -> Training:
@@ -131,4 +145,5 @@ def train_parameters(
     if error := dependence.refusal(source, best.true, best.found, names):
         raise error
     compared = {each.training.arch: each.errors for each in candidates if len(candidates) > 1}
-    return dataclasses.replace(best.training, candidates=compared)
+    findings = (*best.training.findings, *_sparse(labels, names))
+    return dataclasses.replace(best.training, candidates=compared, findings=findings)

@@ -124,6 +124,7 @@ def train_position(request: Request, positions: np.ndarray | None) -> Training:
     better = (
         fitted
         if suits
+        and clear
         and root_mean_square(errors[FIT]) < CLEARLY * root_mean_square(learned.held_out_rms)
         else learned
     )

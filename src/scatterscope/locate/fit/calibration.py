@@ -82,6 +82,9 @@ def _fit_maps(
     unit = (basis @ root).astype(np.float32)
     mean = aligned.mean(axis=0)
     deviation = np.sqrt(start.variance(mean + np.float32(level)))
+    if not start.parameters:
+        # The ground's own noise has gone into the image, and would pass for the target's detail.
+        deviation *= np.float32(np.sqrt(1 + len(aligned) / start.ground_frames))
     # Shrinking pulls towards a target's dark surroundings, and towards a whole frame's mean.
     prior = unit.sum(axis=0)[:, None, None] * mean * (not start.moves)
     prior = prior if expected is None else np.tensordot(unit.T, expected, 1)

@@ -182,7 +182,8 @@ def scanned(light: np.ndarray, labels: np.ndarray, live: np.ndarray) -> Outline 
     offsets = labels - labels[np.abs(labels - np.median(labels, axis=0)).sum(axis=1).argmin()]
     scan = fit_scan(Recording(light, offsets, index, index, live), screen=False)[0]
     # In so few planes the misfit of bright targets passes for their noise, and would hide them.
-    noise = fit_noise(scan.fitted, separate=False)
+    with np.errstate(invalid="ignore"):
+        noise = fit_noise(scan.fitted, separate=False)
     noise = dataclasses.replace(noise, law=dataclasses.replace(noise.law, gain=0.0, speckle=0.0))
     found = [target for target, _ in scan_targets(scan, noise)]
     if not found:

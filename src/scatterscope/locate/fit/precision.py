@@ -14,7 +14,7 @@ from scatterscope.locate.fit.calibration import Calibration
 from scatterscope.locate.fit.newton import Fits, corners, fitted_mean
 from scatterscope.locate.fit.response import Response
 from scatterscope.locate.fit.search import Search
-from scatterscope.locate.folds import FOLDS, folds
+from scatterscope.locate.folds import FEWEST_PLANES, FOLDS, folds
 from scatterscope.scene.spline import Spline, level_means
 from scatterscope.scene.surface import Surface, inverse_root
 
@@ -125,7 +125,9 @@ def shift_scale(calibration: Calibration, frames: np.ndarray) -> np.ndarray:
 def _thinner(surface: Surface, labels: np.ndarray) -> Surface:
     """`surface`, or as much of it as these labels can fix."""
     pairs = zip(surface.splines, map(np.unique, labels.T), strict=True)
-    return Surface(tuple(Spline.over(v, min(s.size, max(2, len(v) - 1))) for s, v in pairs))
+    return Surface(
+        tuple(Spline.over(v, min(s.size, len(v) - (len(v) >= FEWEST_PLANES))) for s, v in pairs)
+    )
 
 
 def first_precision(calibration: Calibration, frames: np.ndarray) -> Precision:

@@ -19,6 +19,7 @@ from scatterscope.locate.fit.training import (
     train_one,
 )
 from scatterscope.scene.at_rest import Scene
+from scatterscope.scene.background import fit_background
 from scatterscope.scene.unknowns import SMALLEST_IMAGE
 
 #: The most pixel values in memory, and the most frames that improve the image of a target at rest.
@@ -61,7 +62,11 @@ def rows_in_memory(frames: PreparedFrames, pixels: int, most: float = math.inf) 
 
 
 def _statics(frames: PreparedFrames) -> Statics:
-    return Statics(~frames.bad_pixels, *from_background(frames))
+    ground, vignetting = from_background(frames)
+    if ground is None or (background := fit_background(frames, 1)) is None:
+        return Statics(~frames.bad_pixels, None, vignetting)
+    ground = ground * np.float32(background.ratio)
+    return Statics(~frames.bad_pixels, ground, vignetting, len(background.frames))
 
 
 def _in_recording(trained: TrainedFit, rows: np.ndarray, count: int) -> TrainedFit:

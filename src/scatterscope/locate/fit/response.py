@@ -98,6 +98,8 @@ class Response:
     live: np.ndarray
     ground: np.ndarray | None = None
     vignetting: np.ndarray | None = None
+    #: How many frames the ground is the mean of. Only calibration needs it.
+    ground_frames: float = np.inf
 
     @property
     def parameters(self) -> int:

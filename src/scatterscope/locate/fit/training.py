@@ -29,11 +29,11 @@ class Statics:
     live: np.ndarray
     ground: np.ndarray | None = None
     vignetting: np.ndarray | None = None
+    ground_frames: float = np.inf
 
     def within(self, box: tuple[slice, slice]) -> "Statics":
-        return Statics(
-            self.live[box], *(m if m is None else m[box] for m in (self.ground, self.vignetting))
-        )
+        ground, vignetting = (m if m is None else m[box] for m in (self.ground, self.vignetting))
+        return Statics(self.live[box], ground, vignetting, self.ground_frames)
 
 
 @dataclass(frozen=True, eq=False)
