@@ -228,7 +228,7 @@ class Response:
         return settings, {k: v for k, v in vars(self).items() if k in _ARRAYS and v is not None}
 
     @classmethod
-    def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Response":
+    def restore(cls, settings: dict[str, Any], arrays: dict[str, Any]) -> "Response":
         splines = (Spline(np.array(s["knots"]), s["degree"]) for s in settings["splines"])
         return cls(
             Surface(tuple(splines)),
