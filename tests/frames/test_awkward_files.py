@@ -46,7 +46,9 @@ def test_the_stored_values_are_read(files, name, options, shape, mean, code):
     result = info(files / name, **options)
     assert (result.frames, result.height, result.width) == shape
     assert mean is None or result.mean == pytest.approx(mean, abs=1e-4)
-    codes = {finding.code for finding in result.findings} - {"saturation", "blank_frames"}
+    # Some files hold ramps, which are not light.
+    content = {"saturation", "blank_frames", "counter_pixels", "unusable_frames"}
+    codes = {finding.code for finding in result.findings} - content
     assert codes == {code} - {None}
 
 

@@ -48,7 +48,8 @@ def test_info_describes_measured_files(cli, measured, name, shape, dtype, mean, 
     result = cli("info", measured / name, "--json").json
     assert (result["frames"], result["height"], result["width"], result["dtype"]) == (*shape, dtype)
     assert mean is None or result["mean"] == pytest.approx(mean, abs=0.005)
-    assert {finding["code"] for finding in result["findings"]} - {"saturation"} == findings
+    of_pixels = {"saturation", "hot_pixels", "counter_pixels"}
+    assert {finding["code"] for finding in result["findings"]} - of_pixels == findings
 
 
 def test_andor_files_match_their_library_and_a_cut_header_ends(measured, tmp_path):

@@ -1,19 +1,27 @@
 """Look at frames, and write them as the methods see them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Unpack
 
 import numpy as np
 
+from scatterscope.api.inspection import (
+    Statistics,
+    faults,
+    joined,
+    stored_statistics,
+    with_stand_ins,
+)
+from scatterscope.core.findings import Finding
 from scatterscope.core.output import PathLike
 from scatterscope.core.progress import track
 from scatterscope.core.results import Result
 from scatterscope.frames.loading import input_paths, load_frames
 from scatterscope.frames.options import FrameOptions
 from scatterscope.frames.prepared import PreparedFrames
-from scatterscope.frames.stack import Source
+from scatterscope.frames.stack import CHUNK_PIXELS, Source
 from scatterscope.frames.writers import check_stack_output, write_stack
 
 #: `info` reads this many bytes of frames at most.
@@ -66,62 +74,71 @@ class FramesResult(Result):
         return rows
 
 
-class _Survey:
-    """Reads chunks of `frames`, and keeps their statistics."""
+def _result(
+    frames: PreparedFrames, dtype: str, statistics: Statistics, findings: Iterable[Finding]
+) -> FramesResult:
+    count, height, width = frames.shape
+    return FramesResult(
+        frames=count,
+        height=height,
+        width=width,
+        dtype=dtype,
+        mean=statistics.total / statistics.values,
+        minimum=statistics.low,
+        maximum=statistics.high,
+        frames_read=statistics.frames,
+        pixel_size=frames.stack.pixel_size,
+        frame_time=frames.stack.frame_time,
+        findings=tuple(findings),
+        preparation=frames.describe(),
+    )
 
-    def __init__(self, frames: PreparedFrames) -> None:
-        self.frames = frames
-        self.count, self.total, self.low, self.high = 0, 0.0, math.inf, -math.inf
 
-    def chunks(self, share: float = 1.0) -> Iterator[np.ndarray]:
-        """Chunks at even intervals, which hold about `share` of the frames."""
-        size = max(1, self.frames.chunk_frames(binned=False) // 4)
-        starts = np.arange(0, len(self.frames), size)
-        picks = np.linspace(0, len(starts) - 1, math.ceil(share * len(starts))).round().astype(int)
-        for start in track(starts[picks].tolist(), "Reading frames", len(picks)):
-            chunk = self.frames.read(start, start + size)
-            self.count += len(chunk)
-            self.total += float(chunk.sum(dtype=np.float64))
-            self.low, self.high = min(self.low, chunk.min()), max(self.high, chunk.max())
-            yield chunk
+def _within_budget(frames: PreparedFrames) -> PreparedFrames:
+    """All frames, or runs of them at even intervals that hold `EXACT_BYTES`."""
+    _, height, width = frames.stack.shape
+    share = EXACT_BYTES / (len(frames) * height * width * frames.stack.stored_dtype.itemsize)
+    if share >= 1:
+        return frames
+    runs = np.arange(len(frames)) // max(1, CHUNK_PIXELS // 4 // (height * width))
+    picks = np.linspace(0, runs[-1], math.ceil(share * (runs[-1] + 1))).round()
+    return frames.only(np.isin(runs, picks))
 
-    def result(self, dtype: str) -> FramesResult:
-        count, height, width = self.frames.shape
-        return FramesResult(
-            frames=count,
-            height=height,
-            width=width,
-            dtype=dtype,
-            mean=self.total / (self.count * height * width),
-            minimum=float(self.low),
-            maximum=float(self.high),
-            frames_read=self.count,
-            pixel_size=self.frames.stack.pixel_size,
-            frame_time=self.frames.stack.frame_time,
-            findings=self.frames.findings,
-            preparation=self.frames.describe(),
-        )
+
+def _chunks(frames: PreparedFrames) -> Iterator[np.ndarray]:
+    starts = range(0, len(frames), size := max(1, frames.chunk_frames(binned=False) // 4))
+    for start in track(starts, "Reading frames", len(starts)):
+        yield frames.read(start, start + size)
 
 
 def info(frames: Source, **options: Unpack[FrameOptions]) -> FramesResult:
     """What is read from `frames`: their number, size, stored type and mean.
 
-    The mean is over all frames up to 1 GB, and over 1 GB of evenly spread frames beyond that.
+    Broken frames and pixels that are not light are named in the findings, and count towards the
+    mean unless they are NaN. All frames are examined up to 1 GB, and 1 GB of evenly spread frames
+    beyond that.
     """
-    survey = _Survey(prepared := load_frames(frames, **options))
-    stack = prepared.stack
-    size = len(prepared) * stack.shape[1] * stack.shape[2] * stack.stored_dtype.itemsize
-    for _ in survey.chunks(min(1.0, EXACT_BYTES / size)):
-        pass
-    return survey.result(stack.stored_dtype.name)
+    sample = _within_budget(prepared := load_frames(frames, **options))
+    if sample.background is None and sample.preparation.gain is None:
+        statistics, findings = stored_statistics(sample)
+    else:
+        statistics, found, filled = Statistics(), faults(sample), with_stand_ins(sample)
+        for chunk in _chunks(filled):
+            statistics.add(chunk)
+        findings = joined(filled.findings, found)
+    return _result(prepared, prepared.stack.stored_dtype.name, statistics, findings)
 
 
 def prepare(
     frames: Source, out: PathLike, *, overwrite: bool = False, **options: Unpack[FrameOptions]
 ) -> FramesResult:
-    """Write `frames` as the methods see them, in float32, to a .npy, .tif or .h5 file."""
+    """Write `frames` as the methods see them, in float32, to a .npy, .tif or .h5 file.
+
+    Broken frames are named and kept, so that rows of a label table still match. Only values that
+    are NaN or infinite are replaced, by their pixel's mean or else from its neighbours.
+    """
     check_stack_output(out, overwrite, input_paths(frames, options))
     prepared = load_frames(frames, **options)
-    survey = _Survey(prepared)
-    write_stack(out, survey.chunks(), prepared.shape, overwrite=overwrite)
-    return survey.result("float32")
+    statistics, found, filled = Statistics(), faults(prepared), with_stand_ins(prepared)
+    write_stack(out, map(statistics.add, _chunks(filled)), prepared.shape, overwrite=overwrite)
+    return _result(prepared, "float32", statistics, joined(filled.findings, found))

@@ -67,17 +67,24 @@ def _open_companion(role: str, stack: FrameStack, options: Mapping[str, Any]) ->
 
 def _gain(flat: FrameStack, steps: Preparation) -> tuple[np.ndarray, tuple[Finding, ...]]:
     """The inverse of the flat field, scaled so that the field's mean over the region is 1."""
-    field = PreparedFrames(flat, np.arange(len(flat)), steps).unbinned_mean
+    frames = PreparedFrames(flat, np.arange(len(flat)), steps)
+    total, values = np.zeros((2, steps.region.height, steps.region.width))
+    for start in range(0, len(frames), size := frames.chunk_frames(binned=False)):
+        chunk = frames.unchecked(start, start + size)
+        total += np.nansum(chunk, axis=0, dtype=np.float64)
+        values += np.isfinite(chunk).sum(axis=0)
+    field = (total / values.clip(min=1)).astype(np.float32)
     dead = field <= max(0, 1e-3 * field.mean())
     count = int(dead.sum())
-    if count > 0.01 * field.size:
+    # A detector's masked pixels, such as the gaps between its modules, say nothing of the light.
+    if np.sum(dead & (values > 0)) > 0.01 * field.size or dead.all():
         raise InputError(
             f"{flat.name}: the flat field is dark or negative in {count:,} of {field.size:,} "
             "pixels. Record it under even light, or keep the lit part with --region."
         )
     message = (
-        f"{count:,} pixels of the flat field {flat.name} are dark, and were left uncorrected. "
-        "If they lie on the target, move it or the --region."
+        f"{count:,} pixels of the flat field {flat.name} are dark or NaN, and were left "
+        "uncorrected. If they lie on the target, move it or the --region."
     )
     level = field[~dead].mean()
     return level / np.where(dead, level, field), (Finding("dead_pixels", message),) * (count > 0)

@@ -23,6 +23,9 @@ class RawCounts:
             return
         raw = raw if new.all() else raw[new]
         highest = raw.max(axis=tuple(range(1, raw.ndim)))
+        if not np.isfinite(highest).all():
+            raw = np.nan_to_num(raw, posinf=0, neginf=0)
+            highest = raw.max(axis=tuple(range(1, raw.ndim)))
         peaks[new], top = highest, highest.max()
         self.pixels += raw.size
         if top > self.top:

@@ -123,7 +123,8 @@ class FrameStack:
         #: The place in each 2×2 cell of the one colour that is kept of a mosaic.
         self.mosaic: int | None = None
         self.colours = colours[0] if colours else 0
-        self._fetch, self._crops = fetch, crops
+        self._fetch = fetch if crops else lambda numbers, _: fetch(numbers)
+        self._crops = crops and height * width >= SMALL_FRAME
         self._colour_seen = False
 
     @property
@@ -145,11 +146,11 @@ class FrameStack:
         _, height, width = self.shape
         rows, columns = range(height)[window[0]], range(width)[window[1]]
         is_whole = (len(rows), len(columns)) == (height, width)
-        if is_whole or (self._crops and height * width >= SMALL_FRAME):
+        if is_whole or self._crops:
             window = (slice(rows.start, rows.stop), slice(columns.start, columns.stop))
             with reading(self.name):
-                arguments = [WHOLE if is_whole else window] if self._crops else []
-                return self._fetch(numbers, *arguments).astype(self.stored_dtype, copy=False)
+                frames = self._fetch(numbers, WHOLE if is_whole else window)
+            return frames.astype(self.stored_dtype, copy=False)
         # A few at a time, as the whole frames may be thousands of times larger than their windows.
         size = max(1, CHUNK_PIXELS // (height * width))
         pieces = np.split(numbers, range(size, len(numbers), size))
