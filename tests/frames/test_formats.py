@@ -51,6 +51,12 @@ def zarr_group(path, frames):
     group.create_array("a/frames", data=frames, chunks=(4, 8, 8))
 
 
+def zarr_shards(path, frames):
+    # Given the data at once, zarr 3.1.1 loses most chunks of a shard.
+    layout = {"chunks": (2, 6, 9), "shards": (8, 12, 9)}
+    zarr.create_array(path, shape=frames.shape, dtype=frames.dtype, **layout)[:] = frames
+
+
 def folder_of(suffix, save, group=1):
     def write(path, frames):
         path.mkdir()
@@ -91,7 +97,7 @@ WRITERS = {
     "v7-struct.mat": lambda path, frames: matlab_5(path, frames, True, do_compression=True),
     "v73.mat": matlab_73,
     "array.zarr": lambda path, frames: zarr.create_array(path, data=frames, chunks=(1, 12, 17)),
-    "shards.zarr": lambda p, f: zarr.create_array(p, data=f, chunks=(2, 6, 9), shards=(8, 12, 9)),
+    "shards.zarr": zarr_shards,
     "group.zarr": zarr_group,
     "pngs": folder_of(".png", lambda path, frame: Image.fromarray(frame).save(path)),
     "pgms": folder_of(".pgm", twelve_bit_pgm),
