@@ -2,6 +2,7 @@
 
 python benchmarks/reading.py formats [--frames 5000]
 python benchmarks/reading.py images [--frames 100000]
+python benchmarks/reading.py region [--frames 200]
 python benchmarks/reading.py memory [--frames 125000]
 """
 
@@ -20,6 +21,7 @@ import zarr
 from common import print_table, run_command
 from PIL import Image
 
+from scatterscope import load_frames
 from scatterscope.frames.stack import Selection, open_file
 from scatterscope.frames.writers import write_stack
 
@@ -131,6 +133,16 @@ def compare(folder, formats, frames, repeats):
     print_table(rows)
 
 
+def region(folder, count):
+    frames, rows = np.broadcast_to(speckle(1, 2048), (count, 2048, 2048)), []
+    for name in ("plain.npy", "contiguous.tif", "pages.tif", "plain.h5"):
+        FILES[name][0](path := folder / name, frames)
+        window = load_frames(path, region="900,900,64,64", frame_axis=0)
+        rows.append({"format": name, "64×64 of 2048×2048, s": processor_time(window.to_array, 2)})
+        path.unlink()
+    print_table(rows)
+
+
 def memory(folder, count):
     block, rows = speckle(1000, 128), []
     block[1::2, 50:70, 50:70] += 400
@@ -147,7 +159,7 @@ def memory(folder, count):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["formats", "images", "memory"])
+    parser.add_argument("part", choices=["formats", "images", "region", "memory"])
     parser.add_argument("--frames", type=int)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -155,5 +167,7 @@ if __name__ == "__main__":
             compare(Path(scratch), FILES | FOLDERS, speckle(arguments.frames or 5000, 128), 2)
         elif arguments.part == "images":
             compare(Path(scratch), FOLDERS, speckle(arguments.frames or 100_000, 32), 1)
+        elif arguments.part == "region":
+            region(Path(scratch), arguments.frames or 200)
         else:
             memory(Path(scratch), arguments.frames or 125_000)

@@ -241,3 +241,14 @@ def test_names_give_channels_in_a_folder_but_not_in_a_list_of_files(tmp_path):
         tifffile.imwrite(tmp_path / name, DATA[time, 0, channel])
     np.testing.assert_array_equal(load_frames(tmp_path, channel="dapi").read(), DATA[:3, 0, 1])
     assert len(load_frames(sorted(tmp_path.iterdir()))) == 6
+
+
+def test_a_hyperstack_that_was_stopped_early_keeps_its_axes(tmp_path):
+    images = np.random.default_rng(0).integers(0, 4000, (17, 12, 16), dtype=np.uint16)
+    listed = "ImageJ=1.53\nimages=60\nchannels=2\nslices=3\nframes=10\nspacing=0.5\nunit=um\n"
+    with tifffile.TiffWriter(path := tmp_path / "stopped.tif") as tiff:
+        for number, image in enumerate(images):
+            tiff.write(image, description=None if number else listed, metadata=None)
+    frames = load_frames(path, channel=1, select="z=0.5")
+    np.testing.assert_array_equal(frames.to_array(), images[[3, 9, 15]])
+    assert "17 of the 60" in frames.findings[0].message

@@ -18,6 +18,13 @@ class WithoutFilling:
         self.name, self.array, self.chunks, self.present = name, array, chunks, present
         self.shape, self.dtype = array.shape, array.dtype
 
+    @property
+    def intact(self) -> tuple[int, ...]:
+        """The shape of the largest part that ends, along one axis, before any absent chunk."""
+        ends = np.argwhere(~self.present).min(axis=0) * self.chunks
+        axis = int(np.argmax(ends / self.shape))
+        return (*self.shape[:axis], int(ends[axis]) or self.shape[axis], *self.shape[axis + 1 :])
+
     def __getitem__(self, key: tuple[Any, ...]) -> np.ndarray:
         touched = [
             np.unique(np.arange(length)[part] // size)

@@ -10,6 +10,7 @@ import numpy as np
 
 from scatterscope.core.errors import InputError
 from scatterscope.frames.axes import axis_name, counted_axes, grid
+from scatterscope.frames.readers.absent import WithoutFilling
 from scatterscope.frames.readers.frame_axis import arrange_axes, settle_frame_axis
 from scatterscope.frames.readers.raw import empty_windows
 from scatterscope.frames.stack import FrameStack, Selection, Window, check_size
@@ -75,7 +76,9 @@ def array_stack(
         def sample(key: tuple[slice, ...]) -> np.ndarray:
             return np.asarray(array[key[::-1]]).T if transposed else np.asarray(array[key])
 
-        axes, findings = settle_frame_axis(name, known, axes, sample, customary)  # type: ignore[assignment]
+        intact = array.intact if isinstance(array, WithoutFilling) else shape
+        extent = intact[::-1] if transposed else intact
+        axes, findings = settle_frame_axis(name, known, axes, sample, extent, customary)  # type: ignore[assignment]
     if transposed:
         axes = [len(shape) - 1 - axis for axis in axes]
     order = axes + [axis for axis in range(len(shape)) if axis not in axes]

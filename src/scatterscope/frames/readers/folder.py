@@ -86,7 +86,9 @@ def join_stacks(
     """Parts of any number of frames, one after another, and the count of each that was needed."""
     first = part(paths[0])
     assume_single = len(first) == 1 and len(paths) > MANY_FILES
-    counts, axes, included = {}, [], set()
+    counts, included = {}, set()
+    axes: dict[int, Axes] = {}
+    earlier: dict[str, int] = {}
     findings = {finding.code: finding for finding in first.findings}
     for number, path in enumerate(paths):
         if assume_single:
@@ -94,8 +96,11 @@ def join_stacks(
         # Each file of an OME recording opens all of it.
         elif abspath(path) not in included:
             _check_alike(path, _layout(frames := part(path)), paths[0], _layout(first))
-            counts[number] = len(frames)
-            axes.append(frames.axes)
+            # A master file stands for the data files that it links to, wherever they come.
+            for linked in frames.includes & earlier.keys():
+                del counts[earlier[linked]], axes[earlier.pop(linked)]
+            counts[number], axes[number] = len(frames), frames.axes
+            earlier[abspath(path)] = number
             included |= frames.includes
             findings = {finding.code: finding for finding in frames.findings} | findings
     kept, starts = list(counts), np.cumsum([0, *counts.values()])
@@ -117,7 +122,7 @@ def join_stacks(
     joined = FrameStack(
         name, (starts[-1], *shape), dtype, fetch, crops=True, findings=[*findings.values()]
     )
-    joined.axes, joined.includes = _joined_axes(name, axes or [{}]), included
+    joined.axes, joined.includes = _joined_axes(name, [*axes.values()] or [{}]), included
     joined.pixel_size, joined.frame_time = first.pixel_size, first.frame_time
     return joined, counts
 
@@ -173,14 +178,24 @@ def open_matches(name: str, paths: list[str], selection: Selection, chosen: bool
     files = in_numeric_order(files)
     names = [basename(path) for path in files]
     findings = numbering_gaps(name, names)
-    if (apart := series_apart(names)) and not all(map(MICRO_MANAGER.fullmatch, names)):
-        mixture = f"holds files that may not belong together, such as {apart[0]} and {apart[1]}"
-        if not chosen:
-            pattern = Path(name) / re.sub(r"\d.*\.", "*.", apart[0])
-            raise InputError(f'{name}: {mixture}. Choose with a name or a glob, as in "{pattern}".')
-        message = f"{name} {mixture}. All were read: narrow the glob if that is not meant."
-        findings += (Finding("mixed_files", message),)
+    mixture = "holds files that may not belong together, such as {} and {}"
+    apart = None if all(map(MICRO_MANAGER.fullmatch, names)) else series_apart(names)
+    if apart and not chosen:
+        pattern = Path(name) / re.sub(r"\d.*\.", "*.", apart[0])
+        raise InputError(
+            f'{name}: {mixture.format(*apart)}. Choose with a name or a glob, as in "{pattern}".'
+        )
     joined = join_files(name, files, selection, by_name=True)
+    if len(joined) > len(files):
+        # Stacks with unlike names, such as dark.tif and bead.tif, are seldom one recording.
+        own = [basename(path) for path in files if abspath(path) not in joined.includes]
+        apart = series_apart(own, images=False) if own else None
+    if apart:
+        message = (
+            f"{name} {mixture.format(*apart)}. All were read: choose with a name or a narrower "
+            "glob if that is not meant."
+        )
+        findings += (Finding("mixed_files", message),)
     joined.findings += findings
     return joined
 

@@ -82,12 +82,14 @@ def settle_frame_axis(
     shape: Sequence[int],
     axes: list[int],
     read: Callable[[tuple[slice, ...]], np.ndarray],
+    extent: Sequence[int],
     customary: bool,
 ) -> tuple[list[int], tuple[Finding, ...]]:
     """The (frame, row, column) axes: `axes`, unless the frames lie along the opposite end.
 
     Where both would give camera-like frames, the values decide. The convention is overruled only
     where the shape and the values agree against it, and refused where one of them alone does.
+    Only values within `extent` are read, as a recording that was stopped early has no others.
     """
     first, middle, last = sorted(axes)
     other = [last, first, middle] if axes[0] == first else [first, middle, last]
@@ -101,8 +103,8 @@ def settle_frame_axis(
     key = [slice(None)] * len(shape)
     for axis, most in zip((first, middle, last), (64, 128, 64), strict=True):
         most = max(8, min(most, 2**25 * shape[axis] // int(np.prod(shape))))
-        start = max(0, (shape[axis] - most) // 2)
-        key[axis] = slice(start, min(shape[axis], start + most))
+        start = max(0, (extent[axis] - most) // 2)
+        key[axis] = slice(start, min(extent[axis], start + most))
     block = read(tuple(key))
     end = odd_end(
         block.reshape([block.shape[axis] for axis in sorted(axes)]), sorted(axes).index(axes[0])

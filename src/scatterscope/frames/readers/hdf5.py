@@ -1,5 +1,6 @@
 """HDF5, which NeXus and MATLAB 7.3 also use."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -79,6 +80,7 @@ def _stack(path: Path, dataset: h5py.Dataset, selection: Selection, matlab: bool
         )
     stack.findings += tuple(lossy(path, codec) for codec in sorted(codecs))
     stack.files += files
+    stack.includes = set(map(os.path.abspath, files)) - {os.path.abspath(path)}  # noqa: PTH100
     return stack
 
 

@@ -52,13 +52,17 @@ def in_numeric_order(paths: list[str]) -> list[str]:
     return [path for _, path in sorted(zip(order, paths, strict=True))]
 
 
-def series_apart(names: list[str]) -> tuple[str, str] | None:
-    """Two names that belong to different recordings, such as frame_7.png and dark.png."""
+def series_apart(names: list[str], images: bool = True) -> tuple[str, str] | None:
+    """Two names that belong to different recordings, such as frame_7.png and dark.png.
+
+    `images` says that each file may hold a single frame.
+    """
     not_letter = re.compile(r"_x\d+(?=\.)|[\W\d_]")
     kinds = [not_letter.sub("", name.lower()).replace("tiff", "tif") for name in names]
     (usual, count), *others = Counter(kinds).most_common()
     # Images that are each named for what they show form no series.
-    if not others or (count < max(2, len(names) / 5) and len(set(map(family, names))) == 1):
+    named = count < max(2, len(names) / 5) and len(set(map(family, names))) == 1
+    if not others or (images and named):
         return None
     return names[kinds.index(usual)], names[kinds.index(others[0][0])]
 

@@ -142,6 +142,32 @@ def _described(path: Path, tiff: tifffile.TiffFile, selection: Selection) -> Fra
     return join_stacks(str(path), list(parts), parts.__getitem__)[0]
 
 
+def _stopped_hyperstack(path: Path, tiff: tifffile.TiffFile) -> FrameStack:
+    """The pages of an ImageJ file that lists more. tifffile makes no series of those."""
+    listed, stored = tiff.imagej_metadata or {}, tiff_metadata.of_imagej(tiff)
+    keys = {"c": "channels", "z": "slices", "t": "frames"}
+    order = listed.get("order", "czt").lower()[::-1]
+    sizes = {LETTERS[letter.upper()]: listed.get(keys[letter], 1) for letter in order}
+    sizes = {name: size for name, size in sizes.items() if size > 1}
+    pages = page_chain(path, tiff)
+    # Slices alone are times, unless they have a spacing.
+    if list(sizes) == [Z] and stored.z_step is None:
+        sizes = {TIME: sizes[Z]}
+    places = np.unravel_index(pages.numbers, list(sizes.values())) if sizes else ()
+    return pages.stack(
+        path,
+        planar=False,
+        findings=incomplete(path, len(pages.numbers), listed["images"]),
+        axes=counted_axes(
+            dict(zip(sizes, places, strict=True)),
+            frame_time=stored.frame_time,
+            z_step=stored.z_step,
+        ),
+        pixel_size=stored.pixel_size,
+        frame_time=stored.frame_time,
+    )
+
+
 def _is_one_array(tiff: tifffile.TiffFile) -> bool:
     """Whether one call of tifffile's writer made all pages."""
     text = tiff.pages.first.shaped_description or ""
@@ -167,7 +193,11 @@ def _open(path: Path, tiff: tifffile.TiffFile, selection: Selection) -> FrameSta
         return ndtiff.open_file(path.parent, selection)
     if (tiff.micromanager_metadata or {}).get("Summary"):
         return micromanager.open_file(path, tiff)
-    if tiff.flags & DESCRIBED or _is_one_array(tiff):
+    listed = 0 if tiff.is_ome else (tiff.imagej_metadata or {}).get("images", 0)
+    # A single page may stand for all that follow it, as in ImageJ's files of over 4 GB.
+    if listed and tiff.pages.first.samplesperpixel == 1 < len(tiff.pages) < listed:
+        stack = _stopped_hyperstack(path, tiff)
+    elif tiff.flags & DESCRIBED or _is_one_array(tiff):
         stack = _described(path, tiff, selection)
     elif selection.variable is not None:
         raise InputError(f"{path}: holds one stack, which has no name. Drop --variable.")

@@ -38,7 +38,7 @@ def pixel_size(page: Any, unit: str | None = None) -> float | None:
     return converted(f"{1 / page.resolution[0]:.5g}", unit, MICROMETRES)
 
 
-def _imagej(tiff: tifffile.TiffFile) -> Calibration:
+def of_imagej(tiff: tifffile.TiffFile) -> Calibration:
     stored = tiff.imagej_metadata or {}
     size = pixel_size(tiff.pages.first, stored.get("unit"))
     step = converted(stored.get("spacing"), stored.get("zunit", stored.get("unit")), MICROMETRES)
@@ -102,7 +102,7 @@ def of_series(tiff: tifffile.TiffFile, number: int) -> Calibration:
     if kind == "ome":
         return _ome(tiff, number)
     if kind == "imagej":
-        return _imagej(tiff)
+        return of_imagej(tiff)
     return Calibration(pixel_size(tiff.pages.first), has_channels="C" in tiff.series[number].axes)
 
 
