@@ -41,12 +41,17 @@ def unit(modes: torch.Tensor) -> torch.Tensor:
 class Deconvolution:
     """One frame on the grid of an object of `extent` pixels. A phase is a half spectrum on it."""
 
-    def __init__(self, speckle: Speckle, extent: Pair) -> None:
+    def __init__(self, speckle: Speckle, extent: Pair, most_cells: int = MOST_CELLS) -> None:
         self.extent, self.device, band = extent, speckle.device, speckle.band(2e-4)
         self.band = max(speckle.band(4e-3))
+        self.coarsened = most_cells < min(MOST_CELLS, 2 * max(band) * max(extent))
+        band = (
+            min(band[0], most_cells / max(extent) / 2),
+            min(band[1], most_cells / max(extent) / 2),
+        )
         reach = [min(math.ceil(ROOM / 2 * extent[n]), speckle.shape[n] // 4) for n in (0, 1)]
         rows, columns = (
-            min(2 * lags, fast_size(min(max(16, 4.2 * lags * limit), ROOM * MOST_CELLS)))
+            min(2 * lags, fast_size(max(16, 4.2 * lags * limit)))
             for lags, limit in zip(reach, band, strict=True)
         )
         self.grid: Shape = (rows, columns)

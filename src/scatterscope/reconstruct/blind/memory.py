@@ -1,5 +1,6 @@
 """The object of one frame in the memory geometry: try starts until an answer holds."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -8,7 +9,7 @@ import torch
 from scatterscope.reconstruct.blind import images
 from scatterscope.reconstruct.blind.deconvolution import Deconvolution, unit
 from scatterscope.reconstruct.blind.images import Recovery, ramp
-from scatterscope.reconstruct.blind.speckle import Speckle, power_of
+from scatterscope.reconstruct.blind.speckle import Pair, Speckle, power_of
 
 #: Each attempt's margin on the autocorrelation's extent, its start, its kernel's ceiling, and
 #: whether it keeps the object positive. Thin, thick and scattered objects each favour some.
@@ -23,8 +24,10 @@ ATTEMPTS = (
     (2.6, "point", 3.0, False),
 )
 MOST_STEPS = 40
-#: No attempt starts once the earlier ones have taken this many steps times cells, some 3 seconds.
-BUDGET = 1e8
+#: A large object is sought on fewer cells a side, which costs less, and then on fewer still.
+SEARCH_CELLS = (72, 40)
+#: No attempt starts once the earlier ones have taken this many steps times cells, some 2 seconds.
+BUDGET = 6e7
 #: The window's reach, in object extents, while searching and for the answer.
 NARROW, WIDE = 0.65, 0.9
 #: An answer whose phases are this like a point's is a bare speckle.
@@ -81,7 +84,8 @@ def _refitted(speckle: Speckle, frame: Deconvolution, found: Recovery) -> Recove
     for _ in range(3):
         rows, columns = found.size
         extent = (SNUG * max(rows, columns / 2) + 3, SNUG * max(columns, rows / 2) + 3)
-        if all(0.7 < new / old < 1.15 for new, old in zip(extent, frame.extent, strict=True)):
+        suits = all(0.7 < new / old < 1.15 for new, old in zip(extent, frame.extent, strict=True))
+        if suits and not frame.coarsened:
             break
         frame = Deconvolution(speckle, extent)
         start = torch.fft.ifftshift(images.framed(found.image, found.cell, frame.cell, frame.grid))
@@ -92,14 +96,14 @@ def _refitted(speckle: Speckle, frame: Deconvolution, found: Recovery) -> Recove
     return found
 
 
-def _attempts(speckle: Speckle, seed: int) -> Iterator[Recovery]:
+def _attempts(speckle: Speckle, reach: Pair, cells: int, seed: int) -> Iterator[Recovery]:
     generator, spent = torch.Generator(speckle.device).manual_seed(seed), 0
-    rows, columns = speckle.lag_extent(0.02)
+    rows, columns = reach
     frames: dict[float, Deconvolution] = {}
     for margin, start, ceiling, positive in ATTEMPTS:
         if margin not in frames:
             extent = (margin * max(rows, columns / 3) + 3, margin * max(columns, rows / 3) + 3)
-            frames[margin] = Deconvolution(speckle, extent)
+            frames[margin] = Deconvolution(speckle, extent, cells)
         frame = frames[margin]
         phase = torch.ones_like(frame.modulus) + 0j
         if start == "random":
@@ -121,8 +125,10 @@ def _attempts(speckle: Speckle, seed: int) -> Iterator[Recovery]:
 
 def recover(speckle: Speckle, seed: int) -> Recovery:
     """The first convincing answer, or else the best. Three starts that end in a point suffice."""
-    found = []
-    for recovery in _attempts(speckle, seed):
+    found, reach = [], speckle.lag_extent(0.02)
+    large = 2 * max(speckle.band(2e-4)) * SNUG * max(reach) > SEARCH_CELLS[0]
+    passes = (_attempts(speckle, reach, cells, seed) for cells in SEARCH_CELLS[: 1 + large])
+    for recovery in itertools.chain.from_iterable(passes):
         found.append(recovery)
         plain = sum(each.featureless for each in found)
         if plain >= 3 or (recovery.confidence > CONVINCING and not recovery.featureless):
