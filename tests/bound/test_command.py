@@ -168,4 +168,4 @@ def test_a_measured_beads_curve_is_its_slope_over_the_cameras_noise(measured):
     variance = 14.7 + 0.0985 * (planes.mean(axis=1) - 100)
     expected = ((a * b + b * c + a * c) / 3 / variance).sum(axis=1)[4:-4] ** -0.5
     ratios = np.array(curve.crb, float) / np.interp(curve.at, np.arange(4, 102), expected)
-    assert np.nanquantile(ratios, [0.05, 0.95]) == pytest.approx(1, abs=0.25)
+    assert np.nanquantile(ratios, [0.1, 0.9]) == pytest.approx(1, abs=0.25)

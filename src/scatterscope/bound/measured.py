@@ -117,7 +117,11 @@ def _with_features(
         samples.without(whole.strays), scaling.spread, **options
     )
     # Beside a spline, which holds everywhere, a polynomial must be fine enough as it is.
-    if kept is not None and not isinstance(model.scan.response.form, Design) and kept.min() < 0.9:
+    if (
+        kept is not None
+        and not isinstance(model.scan.response.form, Design)
+        and abs(kept - 1).max() > 0.1
+    ):
         return matched, None, None
     found = surer(matched, estimate.scaled(np.where(model.effects.is_shift, model.effects.bare, 1)))
     return (found, None, None) if found.learned_share is None else (found, kept, experiment.window)

@@ -21,6 +21,7 @@ from scatterscope.scene.design import Design
 from scatterscope.scene.noise import Noise, fit_noise
 from scatterscope.scene.scan import Scan
 from scatterscope.scene.spline import level_means
+from scatterscope.scene.unknowns import fit_unknowns
 from scatterscope.stats.correlation import correlation_times, typical_correlation_time
 
 #: The noise at a point is measured on this many of the nearest samples, or on this share of all.
@@ -36,6 +37,25 @@ class AtPoint:
     scatter: np.ndarray
 
 
+def _label_variance(scan: Scan, noise: Noise) -> float:
+    response = scan.response
+    if (
+        isinstance(response.form, Design)
+        or len(np.unique(response.offsets)) > len(response.offsets) / 1.5
+    ):
+        return 0.0
+    weights = noise.weights(scan.fitted.mean)
+    misses = fit_unknowns(scan.fitted, scan.whole.residuals * weights, weights)[0].values[:, :1]
+    _, counts, means = level_means(
+        response.offsets, np.column_stack([misses, misses**2, response.leverage])
+    )
+    miss, square, leverage = means[counts > 1].T
+    counts = counts[counts > 1]
+    chance = (square - miss**2) / (counts - 1)
+    shared = miss**2 * (1 - leverage) / (1 - counts * leverage).clip(0.05) - chance
+    return max(0.0, float(shared[chance <= np.quantile(chance, 0.8)].mean()))
+
+
 @dataclass(frozen=True, eq=False)
 class ScanModel:
     """A scan with its noise. `static` is the mean of its background, if it has one.
@@ -49,6 +69,8 @@ class ScanModel:
     block: np.ndarray
     correlation_time: float
     counted: np.ndarray
+    #: Of the error that the frames of one label share, as when a stage misses its place.
+    label_variance: float = 0.0
 
     @classmethod
     def fit(
@@ -69,6 +91,7 @@ class ScanModel:
                 scan.blocks(noise.correlation_time, blocks),
                 noise.correlation_time,
                 counted,
+                _label_variance(scan, noise),
             )
             # Flicker is noise, though it looks just like a parameter that sets the brightness.
             if (
@@ -83,9 +106,15 @@ class ScanModel:
             time = typical_correlation_time(outputs.values, scan.fitted.times[outputs.index], True)
             if not scan.fitted.is_image:
                 # Detectors have no pattern by which drift of the light is told from the signal's.
-                time = max(time, float(np.exp(np.log(correlation_times(noise.series)).mean())))
+                sizes = scan.fitted.residuals.var(axis=0)[scan.fitted.live][: noise.series.shape[1]]
+                typical = np.average(
+                    np.log(correlation_times(noise.series)), weights=sizes + 1e-300
+                )
+                time = max(time, float(np.exp(typical)))
             if time > 1.5 * model.correlation_time:
-                return cls(scan, noise, static, scan.blocks(time, blocks), time, counted)
+                return dataclasses.replace(
+                    model, block=scan.blocks(time, blocks), correlation_time=time
+                )
         return model
 
     @cached_property
@@ -130,22 +159,6 @@ class ScanModel:
         )
         return [fewer.at(point).information for point in points]
 
-    def _shared_error(self, point: np.ndarray) -> np.ndarray:
-        """The relative error of J from what frames of one label share: the stage's error."""
-        response, unknowns = self.scan.response, self.noise.unknowns
-        parameters = len(point)
-        if unknowns is None or isinstance(response.form, Design):
-            return np.zeros(parameters)
-        errors = unknowns.errors[:, 0, 0]
-        columns = np.column_stack([unknowns.values[:, 0], errors, response.leverage])
-        _, counts, averages = level_means(response.offsets, columns)
-        means, errors, leverage = averages.T
-        kept = (1 - counts * leverage).clip(0.05)
-        precise = errors <= np.quantile(errors, 0.75)
-        shared = (means**2 / kept - errors / counts)[precise].mean()
-        weights = response.stencil(point).slopes[0]
-        return np.array([2 * np.sqrt(max(0, shared) * (weights**2 * (1 - 1 / counts)).sum())])
-
     def at(self, point: np.ndarray, *, bare: bool = False) -> AtPoint:
         """With `bare`, no parameter's change of brightness counts."""
         filters, outputs = self.central
@@ -155,30 +168,23 @@ class ScanModel:
         squares, scatter = outputs.measured, np.zeros(len(point))
         frames = len(outputs.index) / self.correlation_time
         if squares is None:
-            squares = self._about_levels(outputs) ** 2
+            squares = outputs.values**2
         elif not point.any():
-            scatter = np.sqrt(excess_variance(outputs.values, squares, frames))
+            scatter = excess_variance(outputs.values, squares, frames)
         mean = self.scan.mean(point)
         found = matched_information(filters, mean, outputs, squares, self.scan.leverage)
-        shared = 2 * self._shared_error(point)
+        shared = 0.0
+        if self.label_variance:
+            # Twice the standard error that this leaves in the squared slope.
+            shared = 4 * np.sqrt(
+                self.label_variance * (self.scan.response.stencil(point).slopes ** 2).sum()
+            )
         found = found.widened(shared, shared)
-        return AtPoint(found if point.any() else growth(filters, found), filters, scatter)
-
-    def _about_levels(self, outputs: Outputs) -> np.ndarray:
-        """The outputs, less the error that frames of one label share: that is the label's."""
-        offsets = self.scan.recording.offsets[outputs.index]
-        _, counts, means = level_means(offsets, outputs.values)
-        if (
-            self.correlation_time > 1
-            or counts.min() < 2
-            or isinstance(self.scan.response.form, Design)
-        ):
-            return outputs.values
-        member = np.unique(offsets, axis=0, return_inverse=True)[1].ravel()
-        kept = 1 - self.scan.response.leverage[outputs.index]
-        return (outputs.values - means[member]) * np.sqrt(kept * (counts / (counts - 1))[member])[
-            :, None
-        ]
+        return AtPoint(
+            found if point.any() else growth(filters, found),
+            filters,
+            np.sqrt(scatter + self.label_variance),
+        )
 
     @cached_property
     def sharpness(self) -> np.ndarray | None:

@@ -197,7 +197,7 @@ def _pixel_noise(fitted: Fitted, residuals: np.ndarray) -> Noise:
 
 class Model(Protocol):
     @property
-    def fitted(self) -> Fitted: ...
+    def whole(self) -> Fitted: ...
 
 
 ModelT = TypeVar("ModelT", bound=Model)
@@ -213,7 +213,7 @@ def without_misfits(
     kept = np.ones(count, bool)
     for remaining in range(5, -1, -1):
         model = fit(kept)
-        fitted = model.fitted
+        fitted = model.whole
         weights = fitted.live / np.sqrt(pooled_law(fitted, fitted.residuals)(fitted.mean))
         misfits = misfitting_frames(fitted, weights.astype(np.float32), parameters)
         if not (remaining and misfits.any()):

@@ -93,20 +93,46 @@ class Response:
         return sizes[1] / np.where(sizes[0] > 0, sizes[0], np.inf)
 
 
+def _about_levels(response: Response) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean of the samples with each sample's label, its residual from that, and their number."""
+    offsets, values = response.offsets, response.values
+    member = np.unique(offsets, axis=0, return_inverse=True)[1].ravel()
+    _, counts, means = level_means(offsets, values - values[0])
+    means, counts = (means + values[0])[member], counts[member]
+    scale = np.sqrt(counts / (counts - 1).clip(min=1)).astype(np.float32)[:, None]
+    return means, (values - means) * scale, counts
+
+
 def plain_residuals(response: Response) -> tuple[np.ndarray, np.ndarray, float]:
     """Each sample's mean and residual, and the share of its noise that the mean has taken up.
 
     A polynomial need not pass through the means of sets that lie far apart. Where there are sets,
     the noise is therefore taken about their own means.
     """
-    offsets, values = response.offsets, response.values
-    member = np.unique(offsets, axis=0, return_inverse=True)[1].ravel()
-    if isinstance(response.form, Spline) or np.bincount(member).min() < 10:
-        return response.at(offsets), response.residuals(), float(response.leverage.mean())
-    _, counts, means = level_means(offsets, values - values[0])
-    means = (means + values[0])[member]
-    scale = np.sqrt(counts / (counts - 1)).astype(np.float32)[member, None]
-    return means, (values - means) * scale, len(counts) / len(values)
+    smallest = np.unique(response.offsets, axis=0, return_counts=True)[1].min()
+    if isinstance(response.form, Spline) or smallest < 10:
+        return response.at(response.offsets), response.residuals(), float(response.leverage.mean())
+    means, residuals, counts = _about_levels(response)
+    return means, residuals, float((1 / counts).mean())
+
+
+def frame_noise(response: Response, residuals: np.ndarray) -> tuple[np.ndarray, float] | None:
+    """A spline's `residuals` less all that the frames of a plane share, and their leverage.
+
+    That is the label's error and the spline's, and not noise. It is None if planes have one
+    frame, or if most pixels share much: the noise itself is then slower than the frames.
+    """
+    if 2 * len(np.unique(response.offsets)) > len(residuals) + 2:
+        return None
+    _, within, counts = _about_levels(response)
+    within[counts == 1] = residuals[counts == 1]
+    whole, own = (np.einsum("ni,ni->i", r, r) + 1e-30 for r in (residuals, within))
+    order = np.argsort(whole / own)
+    weights = np.cumsum(
+        response.at(np.unique(response.offsets)[:, None]).var(axis=0)[order] / own[order]
+    )
+    typical = (whole / own)[order[np.searchsorted(weights, weights[-1] / 4)]]
+    return (within, float((1 / counts).mean())) if typical < 1.3 else None
 
 
 def _fitting(designs: list[Design], series: np.ndarray) -> list[Design]:

@@ -1,5 +1,6 @@
 """A recording with known parameters: its response and residuals, and the targets that it shows."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import ndimage
 from scatterscope.scene.design import Design
 from scatterscope.scene.noise import Noise, pooled_law, without_misfits
 from scatterscope.scene.noise_law import Link
-from scatterscope.scene.response import Response, choose_form, plain_residuals
+from scatterscope.scene.response import Response, choose_form, frame_noise, plain_residuals
 from scatterscope.scene.shift import shift_slopes
 from scatterscope.scene.spline import Spline
 from scatterscope.scene.survey import GROUPS
@@ -67,6 +68,15 @@ class Scan:
         rank = np.unique(places, return_inverse=True)[1]
         return (rank / max(1, run)).astype(int) % count
 
+    @property
+    def whole(self) -> Fitted:
+        """As `fitted`, with the error that frames of one label share left in the residuals."""
+        if self.link is not None:
+            return self.fitted
+        return dataclasses.replace(
+            self.fitted, residuals=self.residuals.reshape(self.fitted.residuals.shape)
+        )
+
     def mean(self, point: np.ndarray) -> np.ndarray:
         values = self.response.at(point[None])[0].reshape(self.fitted.live.shape)
         return values if self.link is None else self.link.undone(values)
@@ -91,6 +101,8 @@ def _scan(recording: Recording, form: Spline | Design) -> Scan:
     offsets, (count, *shape) = recording.offsets, recording.frames.shape
     response = Response(form, offsets, recording.frames.reshape(count, -1))
     means, residuals, leverage = plain_residuals(response)
+    own = frame_noise(response, residuals) if isinstance(form, Spline) else None
+    noise, leverage = own or (residuals, leverage)
     shifts = None
     if min(shape) >= SMALLEST_IMAGE:
         shifts = shift_slopes(response.coefficients.reshape(-1, *shape)).reshape(
@@ -105,7 +117,7 @@ def _scan(recording: Recording, form: Spline | Design) -> Scan:
         return maps.reshape(len(index), -1, *shape)
 
     fitted = Fitted(
-        residuals.reshape(count, *shape),
+        noise.reshape(count, *shape),
         means.reshape(count, *shape),
         slopes,
         recording.live,

@@ -51,6 +51,10 @@ class Track:
     aligned: bool
 
     @property
+    def whole(self) -> Fitted:
+        return self.fitted
+
+    @property
     def mean(self) -> np.ndarray:
         return bin_frames(self.image + self.static, self.view.stride)
 

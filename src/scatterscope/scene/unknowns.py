@@ -152,7 +152,7 @@ def misfitting_frames(fitted: Fitted, weights: np.ndarray, parameters: int) -> n
         usual, np.maximum([1, 1.5, *[0.5] * (parameters + 1)], np.median(sizes, axis=0) / 2)
     )
     # The limit grows with the weight of the tail. For a Gaussian score it is eight deviations.
-    limit = np.quantile(sizes, 0.9, axis=0).clip(min=1) ** [5.5, 5.5, *[2.8] * (parameters + 1)]
+    limit = np.quantile(sizes, 0.9, axis=0).clip(min=1) ** [5.5, 5.5, *[2.8] * parameters, 4]
     worst = (
         sizes
         / np.maximum(
@@ -165,5 +165,5 @@ def misfitting_frames(fitted: Fitted, weights: np.ndarray, parameters: int) -> n
         )
     ).max(axis=1)
     found = np.zeros(len(z), bool)
-    found[fitted.order] = worst > max(1, worst.max() / 2)
+    found[fitted.order] = worst > max(1, worst.max() / 2, 1.5 * worst[worst <= 1].max(initial=0))
     return found

@@ -77,7 +77,7 @@ def _learn(
     learned = learn_features(training_set, scores, known, scale, modes, guides, experiment, seed)
     if learned is None or not _is_image(experiment):
         return [learned] if learned else []
-    modes = _modes(experiment, MARGIN, Products.CHANNELS, min(360, len(u) // 6))
+    modes = _modes(experiment, MARGIN, Products.CHANNELS, min(800, len(u) // 6))
     return [learned, Features(Products(stride), [modes], experiment.trusted)]
 
 
