@@ -94,7 +94,7 @@ class Response:
 
 
 def _about_levels(response: Response) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean of the samples with each sample's label, its residual from that, and their number."""
+    """The mean of the samples that share each one's label, its residual, and their number."""
     offsets, values = response.offsets, response.values
     member = np.unique(offsets, axis=0, return_inverse=True)[1].ravel()
     _, counts, means = level_means(offsets, values - values[0])
