@@ -34,7 +34,7 @@ def repeat(cubed, number):
         return load_frames(samples[:, None])
 
     pairs = [Pair("theta", step, draw(-step), draw(step)) for step in STEPS]
-    result = ica_stepped(pairs, draw(0), "1", "", IcaSettings(), CPU)
+    result = ica_stepped(pairs, draw(0), ["1"], "", IcaSettings(), CPU)
     table = result.tables["by_step"]
     curve = table[table["frames"] == result.frames]["fisher"].to_numpy()
     return {
@@ -67,7 +67,7 @@ def variants(repeats):
         )
         for bins in (10, 20, 40, 100):
             pairs, settings = [Pair("theta", 0.03, minus, plus)], IcaSettings(bins=bins)
-            record = ica_stepped(pairs, centre, "1", "", settings, CPU).diagnostics
+            record = ica_stepped(pairs, centre, ["1"], "", settings, CPU).diagnostics
             ratio, floor = record["published_fisher"].item() / 50, record["noise_floor"].item() / 50
             rows.append({"test": name, "bins": bins, "J / 50": ratio, "less floor": ratio - floor})
     print_table(pd.DataFrame(rows).groupby(["test", "bins"], as_index=False, sort=False).mean())

@@ -22,7 +22,7 @@ from scatterscope import estimate_bound, load_frames, simulate_target
 from scatterscope.bound.ica import components
 from scatterscope.bound.ica.samples import REACH, STEPS_PER_PIXEL, Shifted
 from scatterscope.bound.ica.step import choose_step
-from scatterscope.bound.scene import examine
+from scatterscope.scene.at_rest import scenes_to_shift
 from scatterscope.simulate.exact import EXACT_MODELS
 
 CPU = torch.device("cpu")
@@ -205,7 +205,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     stack = make_frames(arguments.data, arguments.frames)
     if arguments.part in ("fits", "starts"):
-        scene = examine(load_frames(stack))
+        scene = scenes_to_shift(load_frames(stack))[0]
         # scikit-learn ends by inverting its rotation, on which LAPACK's SVD can fail to converge.
         with mock.patch("scipy.linalg.pinv", lambda rotation, **_: rotation.T):
             {"fits": fits, "starts": starts}[arguments.part](scene)
@@ -213,7 +213,7 @@ if __name__ == "__main__":
         recipes = {"scatterscope": lambda: ours(stack)}
         if arguments.part == "whole":
             recipes["scikit-learn, NumPy"] = lambda: reference(
-                examine(load_frames(stack)), arguments.same_start
+                scenes_to_shift(load_frames(stack))[0], arguments.same_start
             )
         table = []
         for recipe, work in recipes.items():
