@@ -54,6 +54,7 @@ def _position_fit(
     if not seen:
         return None, list(scenes[0].findings), False
     trained, findings = fit_at_rest(frames, seen), []
+    trained = dataclasses.replace(trained, faint=trained.faint + len(scenes) - len(seen))
     if positions is not None:
         readout = np.column_stack([np.eye(2), positions[0] / frames.bin])
         trained = dataclasses.replace(
@@ -115,7 +116,7 @@ def train_position(request: Request, positions: np.ndarray | None) -> Training:
     clear = fitter.precision.signal >= _FAINT
     if (
         not can_learn
-        or len(fitter.response.maps) > 1
+        or len(fitter.response.maps) + trained.faint > 1
         or (suits and clear and near_the_bound(trained))
     ):
         return fitted

@@ -20,6 +20,7 @@ from scatterscope.locate.fit.training import (
 )
 from scatterscope.scene.at_rest import Scene
 from scatterscope.scene.background import fit_background
+from scatterscope.scene.search import target_windows
 from scatterscope.scene.unknowns import SMALLEST_IMAGE
 
 #: The most pixel values in memory, and the most frames that improve the image of a target at rest.
@@ -28,6 +29,7 @@ _MOST_VALUES, _MOST_AT_REST = 2**27, 10_000
 _LOOK_VALUES, _LOOK_FRAMES = 2**21, 48
 #: Targets are separate things of one kind if one response explains this share of their light.
 _ALIKE = 0.7
+_ROOM = 24
 _EVERYTHING = (slice(0, None), slice(0, None))
 
 
@@ -106,22 +108,38 @@ def _less_ground(light: np.ndarray, statics: Statics) -> np.ndarray:
     return light if statics.ground is None else light - statics.ground
 
 
-def fit_travelling(frames: PreparedFrames, labels: np.ndarray) -> TrainedFit | None:
-    """The fit of a lone target that some of the labels move, if that is what the frames show."""
+def _occupied(frames: PreparedFrames) -> tuple[slice, slice]:
+    """The part of a large sensor that holds targets, with room for their defocused images."""
+    windows = target_windows(frames) or [(slice(0, frames.shape[1]), slice(0, frames.shape[2]))]
+    rows, columns = (
+        slice(max(0, min(s.start for s in spans) - _ROOM), max(s.stop for s in spans) + _ROOM)
+        for spans in zip(*windows, strict=True)
+    )
+    return rows, columns
+
+
+def _look(statics: Statics, count: int, most: int) -> np.ndarray:
+    return evenly(count, np.clip(_LOOK_VALUES // statics.live.size, _LOOK_FRAMES, most))
+
+
+def fit_travelling(
+    frames: PreparedFrames, labels: np.ndarray, box: tuple[slice, slice] = _EVERYTHING
+) -> TrainedFit | None:
+    """The fit of a lone target that some of the labels move, if that is what the `box` shows."""
     if min(frames.shape[1:]) < SMALLEST_IMAGE:
         return None
     statics = _statics(frames)
-    rows = evenly(len(frames), np.clip(_LOOK_VALUES // statics.live.size, _LOOK_FRAMES, 400))
-    light = read_light(frames, rows)
-    outline = travelling(_less_ground(light, statics), labels[rows])
+    part = statics.within(box)
+    light = read_light(frames, rows := _look(part, len(frames), 400), box)
+    outline = travelling(_less_ground(light, part), labels[rows])
     if (
         outline is None
-        or not (shifting := shifting_labels(light, labels[rows], outline, statics)).any()
+        or not (shifting := shifting_labels(light, labels[rows], outline, part)).any()
     ):
         return None
     rows = rows_in_memory(frames, statics.live.size, _MOST_AT_REST)
     light = read_light(frames, rows)
-    outline = travelling(_less_ground(light, statics), labels[rows]) if len(rows) else None
+    outline = travelling(_less_ground(light, statics), labels[rows])
     if outline is None:
         return None
     if not shifting.all():
@@ -140,17 +158,17 @@ def fit_labelled(frames: PreparedFrames, labels: np.ndarray, whole_scene: bool) 
     """The fit of (frame, parameter) `labels`. With `whole_scene`, no target is looked for."""
     live = ~frames.bad_pixels
     if not whole_scene and min(live.shape) >= SMALLEST_IMAGE:
-        if moved := fit_travelling(frames, labels):
+        if moved := fit_travelling(frames, labels, box := _occupied(frames)):
             return moved
-        statics, order = _statics(frames), np.lexsort(labels.T)
-        rows = np.sort(
-            order[evenly(len(frames), np.clip(_LOOK_VALUES // live.size, _LOOK_FRAMES, 2000))]
-        )
-        outline = scanned(_less_ground(read_light(frames, rows), statics), labels[rows], live)
-        if outline and _tells_labels(
-            trained := _fit_targets(frames, labels, outline, statics), labels
-        ):
-            return trained
+        statics = _statics(frames)
+        part = statics.within(box)
+        rows = np.sort(np.lexsort(labels.T)[_look(part, len(frames), 2000)])
+        light = _less_ground(read_light(frames, rows, box), part)
+        if outline := scanned(light, labels[rows], part.live):
+            centres = outline.centres + np.array([box[1].start, box[0].start])
+            outline = dataclasses.replace(outline, centres=centres)
+            if _tells_labels(trained := _fit_targets(frames, labels, outline, statics), labels):
+                return trained
     rows = rows_in_memory(frames, live.size)
     trained = train_one(read_light(frames, rows), labels[rows], None, Statics(live))
     return _in_recording(trained, rows, len(frames))
