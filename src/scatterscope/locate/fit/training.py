@@ -227,6 +227,7 @@ def train_many(
     response = dataclasses.replace(
         response, maps=maps[clear], corners=start.corners[clear], centres=response.centres[clear]
     )
+    tests = [test for test, target in zip(tests, loneliest, strict=True) if clear[target]] or tests
     typical = (
         np.median([vars(test[0])[name] for test in tests], axis=0) for name in vars(tests[0][0])
     )
