@@ -3,9 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import ndimage
 
 from scatterscope import InputError, estimate_bound, plots
+from scatterscope.study.calibration import held_out
 
 Y, X = np.mgrid[:16, :16] - 7.5
 DEPTHS = np.repeat(np.linspace(0, 10, 41), 30)
@@ -21,6 +24,13 @@ def true_bound(z, photons, k=1):
         return spot(z, photons).reshape(16 // k, k, 16 // k, k).sum((1, 3))
 
     return np.sum(((binned(z + 1e-4) - binned(z - 1e-4)) / 2e-4) ** 2 / binned(z)) ** -0.5
+
+
+def least_variance(z, photons):
+    """That of z if the brightness and the floor are unknown too, as they are to the fit."""
+    mean = spot(z, photons).ravel()
+    slopes = np.stack([(spot(z + 1e-4, photons).ravel() - mean) / 1e-4, mean, np.ones(256)])
+    return np.linalg.inv(slopes / mean @ slopes.T)[0, 0]
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +68,26 @@ def test_fewer_frames_widen_the_interval_and_too_few_leave_an_empty_row(study, s
     assert (width[200] > width[1230]).all()
     with pytest.raises(InputError, match="too few"):
         study(spec | {"data.frames_used": 5})
+
+
+def test_a_calibration_reaches_the_bound_of_each_exposure(study, scans):
+    data, exposures = scans
+    spec = {"task": "locate", "data": data, "model.arch": "fit", "sweep.exposure": exposures}
+    result = study(spec | {"test.bound": True, "bound.learn": False})
+    tested = np.unique(DEPTHS)[2:-1:5]
+    truth = [np.sqrt(np.mean([least_variance(z, n) for z in tested])) for n in (5e3, 5e3, 2e4)]
+    assert result.table["rms"].tolist() == pytest.approx(truth, rel=0.12)
+    assert result.table["frames"].tolist() == [30 * len(tested)] * 3
+    assert result.table["crb"][2] == pytest.approx(true_bound(5, 2e4), rel=0.1)
+    assert result.comparisons["differ"].tolist() == ["not shown", "yes", "yes"]
+
+
+@given(st.integers(10, 400), st.integers(1, 5))
+def test_whole_planes_inside_the_scan_are_kept_from_training(planes, frames):
+    labels = np.repeat(np.arange(planes), frames)
+    kept = held_out(labels[:, None])
+    assert not set(labels[kept]) & {0, planes - 1, *labels[~kept]}
+    assert 0.14 < kept.mean() < 0.26
 
 
 def test_the_bound_along_a_scan(study, scans):

@@ -83,7 +83,8 @@ def check(spec: Spec, device: str) -> Checked:
     if spec.search is not None:
         if jobs[0].trial is None:
             raise InputError(
-                f"search tunes a model, but the task {spec.top.task} has none. Remove it."
+                "search tunes a network that locates a position or reconstructs. Remove it, "
+                "and list the values under [sweep]."
             )
         grid_size(spec.search)
         for name, values in spec.search.space.items():

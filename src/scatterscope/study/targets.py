@@ -16,9 +16,11 @@ from scatterscope.locate.presets import DEFAULT, PRESETS
 from scatterscope.locate.training import Training, train
 from scatterscope.study import grading
 from scatterscope.study.bounds import OF_POSITION, position_task
+from scatterscope.study.calibration import calibration_job
 from scatterscope.study.grading import MODEL
 from scatterscope.study.job import Inputs, Job, result_findings, trial_row
 from scatterscope.study.recordings import open_frames, simulation, source_of
+from scatterscope.study.scans import is_scan
 from scatterscope.study.sections import Section, blaming, read, unknown_key
 from scatterscope.study.spec import Run, Table, merged
 from scatterscope.study.store import Row, Task, checkpoint_stem
@@ -42,9 +44,11 @@ class Test(Section):
 
 
 def locate_job(run: Run, repeat: int, inputs: Inputs) -> Job:
-    test = read(Test, run.test, "test")
-    if run.bound and not test.bound:
+    if run.bound and not run.test.get("bound"):
         raise InputError("bound is set, but no bound is asked for. Add test.bound = true.")
+    if is_scan(run):
+        return calibration_job(run, repeat, inputs)
+    test = read(Test, run.test, "test")
     model = read(
         Model, {name: run.model[name] for name in run.model if name in Model.model_fields}, "model"
     )
