@@ -1,6 +1,9 @@
+import importlib
+import json
 import subprocess
 import sys
 
+import psutil
 import pytest
 import torch
 from hypothesis import given
@@ -34,10 +37,10 @@ def network(dropout=0.0):
     return layers.to(memory_format=torch.channels_last)
 
 
-def test_training_finds_the_known_map_and_leaves_the_global_generator_alone():
+def test_training_finds_the_known_map_and_leaves_the_global_generator_alone(device):
     model, before = network(), torch.get_rng_state()
-    history = fit(model, Doubling(), Schedule(steps=200, learning_rate=0.1), device="cpu")
-    assert torch.allclose(model[0].weight[:, :, 1, 1], 2 * torch.eye(2), atol=0.01)
+    history = fit(model, Doubling(), Schedule(steps=200, learning_rate=0.1), device=device)
+    assert torch.allclose(model[0].weight[:, :, 1, 1].cpu(), 2 * torch.eye(2), atol=0.01)
     assert [record["step"] for record in history.records] == list(range(10, 201, 10))
     assert torch.equal(before, torch.get_rng_state())
 
@@ -99,37 +102,81 @@ def test_a_loss_that_is_never_finite_is_an_error():
         fit(network(), Broken(), SCHEDULE)
 
 
-@given(st.integers(1, 40), st.integers(1, 9), st.integers(1, 3))
-def test_processes_together_see_each_example_once_an_epoch(examples, batch_size, processes):
-    cpu = torch.device("cpu")
-    steps = [Step(n, 0, 3, cpu, r, processes) for n in range(examples) for r in range(processes)]
-    drawn = torch.cat([step.indices(examples, batch_size) for step in steps])
+@given(st.integers(1, 40), st.integers(3, 9), st.integers(1, 3))
+def test_processes_share_the_batches_of_one_and_see_each_example_once_an_epoch(
+    examples, batch_size, processes
+):
+    def batch(number, rank=0, processes=1):
+        return Step(number, 0, 3, torch.device("cpu"), rank, processes).indices(
+            examples, batch_size
+        )
+
+    for number in range(3):
+        shares = [batch(number, rank, processes) for rank in range(processes)]
+        assert sorted(torch.cat(shares).tolist()) == sorted(batch(number).tolist())
+    drawn = torch.cat([batch(number) for number in range(examples)])
     assert (drawn.reshape(-1, examples).sort().values == torch.arange(examples)).all()
 
 
-TWO_PROCESSES = """
-import torch
-from scatterscope.learn.loop import fit
-from scatterscope.learn.schedule import Schedule
+TASKS = """
+import psutil, torch
+from scatterscope.core.errors import InputError
 
-class Mean:
+class Line:
+    def __init__(self, failing=False):
+        self.x, self.failing, self.seen = torch.linspace(-1, 1, 64)[:, None], failing, 0
+
     def loss(self, model, step):
-        return (model.bias - 2 * step.rank).square().sum() + model.weight.square().sum()
+        if self.failing and step.rank == 1:
+            raise InputError("The second process fails.")
+        x = self.x[step.indices(64, 16)]
+        self.seen += len(x)
+        return (model(x) - 3 * x.exp()).square().mean()
 
     def validate(self, model, device):
-        return {"validation_loss": 0}
+        family = psutil.Process().parent().children()
+        peers = [p for p in family if "learn.processes" in str(p.cmdline())]
+        sockets = [c for p in peers for c in p.net_connections()]
+        addresses = [c.laddr.ip for c in sockets if c.status == psutil.CONN_LISTEN]
+        exposed = sum(ip not in ("127.0.0.1", "::1") for ip in addresses)
+        return {"validation_loss": -self.seen, "listening": len(addresses), "exposed": exposed}
+"""
 
-if __name__ == "__main__":
-    model = torch.nn.Linear(1, 1)
-    schedule = Schedule(steps=100, learning_rate=0.2, validations=1)
-    fit(model, Mean(), schedule, device="cpu", devices=2)
-    print(model.bias.item())
+# No file and no main guard, as in a notebook.
+CELL = """
+import copy, json, torch
+from scatterscope.learn.loop import fit
+from scatterscope.learn.schedule import Schedule
+from line_task import Line
+
+one = torch.nn.Linear(1, 1)
+two, schedule = copy.deepcopy(one), Schedule(steps=20, learning_rate=0.1, validations=2)
+alone = fit(one, Line(), schedule, device="cpu").best
+shared = fit(two, Line(), schedule, device="cpu", devices=2).best
+print(json.dumps([alone, shared, [[m.weight.item(), m.bias.item()] for m in (one, two)]]))
 """
 
 
-def test_two_processes_average_their_gradients(tmp_path):
-    script = tmp_path / "train.py"
-    script.write_text(TWO_PROCESSES)
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
-    # One process pulls towards 0 and the other towards 2.
-    assert float(done.stdout.split()[-1]) == pytest.approx(1, abs=0.02)
+@pytest.fixture
+def tasks(tmp_path, monkeypatch):
+    (tmp_path / "line_task.py").write_text(TASKS)
+    monkeypatch.syspath_prepend(tmp_path)
+    return tmp_path
+
+
+def test_two_processes_halve_the_work_on_loopback_and_reach_the_weights_of_one(tasks):
+    done = subprocess.run([sys.executable], input=CELL, cwd=tasks, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    alone, shared, (one, two) = json.loads(done.stdout)
+    assert (alone["validation_loss"], shared["validation_loss"]) == (-320, -160)
+    assert two == pytest.approx(one, abs=1e-5)
+    assert shared["training_loss"] == pytest.approx(alone["training_loss"], rel=1e-4)
+    assert shared["listening"] >= 2 and shared["exposed"] == 0
+
+
+def test_the_error_of_one_process_ends_all_and_reaches_the_caller(tasks):
+    task = importlib.import_module("line_task").Line(failing=True)
+    with pytest.raises(InputError, match="second process fails"):
+        fit(nn.Linear(1, 1), task, SCHEDULE, device="cpu", devices=2)
+    children = psutil.Process().children()
+    assert not [child for child in children if "learn.processes" in str(child.cmdline())]

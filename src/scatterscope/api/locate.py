@@ -145,7 +145,7 @@ def train_localiser(
             covers the frame, and the paper's networks 5/16 of its side.
         labels: Each frame's parameters or, without any, the target's position in `columns`.
         hyperparameters: Values that replace the preset's.
-        epochs: Passes over the frames, per device. With `minutes`, whichever ends first.
+        epochs: Passes over the frames. With `minutes`, whichever ends first.
         whole_scene: All that the frames show moves together.
         report: A folder for the loss curves.
         devices: The number of GPUs, or of CPU processes, to train on.

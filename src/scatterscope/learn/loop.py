@@ -1,5 +1,7 @@
 """The one training loop, on Lightning Fabric."""
 
+import functools
+import logging
 import math
 import tempfile
 from collections.abc import Callable, Mapping
@@ -16,6 +18,7 @@ from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import InputError, require_range
 from scatterscope.core.progress import track
 from scatterscope.learn.checkpoints import Checkpoints, State
+from scatterscope.learn.processes import run_together
 from scatterscope.learn.schedule import Schedule, Step
 
 #: Gets each validation's record. It may raise, as Optuna's pruning does, or return True to stop.
@@ -64,7 +67,11 @@ class _Run:
     on_validation: OnValidation | None
     description: str
 
-    def __call__(self, fabric: Fabric, model: nn.Module) -> None:
+    def take_part(self, model: nn.Module, device: torch.device, devices: int) -> None:
+        """What each of several processes does."""
+        logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
+        fabric = _fabric(device, devices)
+        fabric.launch()
         self.train(fabric, model)
 
     def train(self, fabric: Fabric, model: nn.Module) -> tuple[State, int]:
@@ -85,13 +92,16 @@ class _Run:
                 step = Step(state.steps, progress, self.seed, fabric.device, rank, processes)
                 losses.append(self.step(fabric, objective, optimiser, step))
                 state.steps += 1
-                # Every process follows the first one's clock, so that all take the same steps.
-                state.seconds = fabric.broadcast(schedule.now() - started)
+                state.seconds = schedule.now() - started
+                if schedule.minutes:
+                    # All follow the first one's clock, so that they take the same steps.
+                    state.seconds = fabric.broadcast(state.seconds)
                 progress = schedule.progress(state.steps, state.seconds)
             if not losses:
                 continue
+            loss: Any = fabric.all_reduce(torch.stack(losses).mean())
             if fabric.is_global_zero:
-                stop = self.validate(model, fabric.device, state, torch.stack(losses).mean().item())
+                stop = self.validate(model, fabric.device, state, float(loss))
                 state.finished = stop or progress >= 1
                 if self.checkpoint is not None:
                     state.save(self.checkpoint, model, optimiser)
@@ -149,12 +159,11 @@ def _optimiser(model: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
 
 
 def _fabric(device: torch.device, devices: int) -> Fabric:
-    require_range("devices", devices, 1, torch.cuda.device_count() if device.type == "cuda" else 64)
     first = device.index or 0
     return Fabric(
         accelerator=device.type,
         devices=list(range(first, first + devices)) if device.type == "cuda" else devices,
-        strategy="ddp_spawn" if devices > 1 else "auto",
+        strategy="ddp" if devices > 1 else "auto",
         # Inside a SLURM or MPI job, Fabric would otherwise take the job's other tasks for peers.
         plugins=[LightningEnvironment()],
     )
@@ -174,23 +183,27 @@ def fit(
 ) -> History:
     """Train `model` in place. It ends on `device`, in evaluation mode, with its best weights.
 
-    `devices` GPUs, or CPU processes, each take their own batch at every step. With `checkpoints`,
-    the same call resumes from its last validation after a kill.
+    `devices` GPUs, or CPU processes, each take their share of every batch, so the steps are those
+    of one device. With `checkpoints`, the same call resumes from its last validation after a kill.
     """
     target = resolve_device(device)
-    fabric = _fabric(target, devices)
+    gpus = torch.cuda.device_count() - (target.index or 0)
+    require_range("--devices", devices, 1, gpus if target.type == "cuda" else 64)
     identity = (schedule, seed, devices, description, *model.state_dict().values())
     path = checkpoints.path(*identity) if checkpoints else None
     run = _Run(task, schedule, seed, path, on_validation, description)
     if devices == 1:
+        fabric = _fabric(target, 1)
         with torch.random.fork_rng(devices=[fabric.device] if target.type == "cuda" else []):
             state, resumed_at_step = run.train(fabric, model)
     else:
-        # The processes hand their result back as a checkpoint: weights would fill Fabric's pipe.
+        # The processes hand their result back as a checkpoint.
         with tempfile.TemporaryDirectory() as scratch:
             run = replace(run, checkpoint=path or Path(scratch) / "state")
             resumed_at_step = State.restore(run.checkpoint, model, None).steps
-            fabric.launch(run, model)  # type: ignore[arg-type]
+            work = functools.partial(run.take_part, model.cpu(), target, devices)
+            for _ in track([work], f"{description}, on {devices} devices", 1):
+                run_together(work, devices, "nccl" if target.type == "cuda" else "gloo")
             state = State.restore(run.checkpoint, model, None)
     if state.best < 0:
         raise InputError(

@@ -56,10 +56,10 @@ class Schedule:
         return self.learning_rate * warm * (1 + math.cos(math.pi * progress)) / 2
 
 
-def steps_for_epochs(epochs: float, examples: int, batch_size: int, devices: int = 1) -> int:
-    """The steps in which `devices` processes show each of `examples` `epochs` times."""
+def steps_for_epochs(epochs: float, examples: int, batch_size: int) -> int:
+    """The steps that show each of `examples` `epochs` times."""
     require_range("epochs", epochs, 0, _MOST_EPOCHS, exclusive=True)
-    return math.ceil(epochs * examples / (batch_size * devices))
+    return math.ceil(epochs * examples / batch_size)
 
 
 @functools.lru_cache(maxsize=8)
@@ -90,9 +90,10 @@ class Step:
         return torch.Generator(self.device).manual_seed(int(self.rng.integers(2**63)))
 
     def indices(self, examples: int, batch_size: int) -> torch.Tensor:
-        """This step's batch, from a new shuffle of `range(examples)` for each epoch."""
-        first = (self.number * self.processes + self.rank) * batch_size
-        epochs, places = np.divmod(np.arange(first, first + batch_size), examples)
+        """This process's share of the step's batch. Each epoch shuffles `range(examples)` anew."""
+        # More processes than a batch has examples repeat some, as none may sit a step out.
+        share = np.arange(self.rank % batch_size, batch_size, self.processes)
+        epochs, places = np.divmod(self.number * batch_size + share, examples)
         parts = [
             _order(self.seed, int(e), examples)[places[epochs == e]] for e in np.unique(epochs)
         ]

@@ -183,7 +183,7 @@ class InverseTask:
             torch.cat([ours[made], theirs[real]]).to(step.device)
             for ours, theirs in zip(self.synthetic, self.measured, strict=True)
         )
-        noise = torch.randn(BATCH, CODE, generator=step.generator, device=step.device)
+        noise = torch.randn(codes.shape, generator=step.generator, device=step.device)
         with fast_precision(step.device):
             noisy = codes + NOISE_MARGIN * noise @ self.noise.to(noise).T
             logits, log_zoom = model(noisy * self.gain.to(noise))

@@ -16,8 +16,6 @@ from scatterscope.study.store import Record, Store, Task, code_version
 LOOPBACK = "127.0.0.1"
 
 _LOCAL = {
-    # Training on several devices starts processes, which a daemon may not.
-    "distributed.worker.daemon": False,
     # Dask's default hands freed memory back at once, so each training step pays for it again.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**30,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
