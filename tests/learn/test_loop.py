@@ -56,6 +56,24 @@ def test_the_best_weights_are_kept_and_patience_ends_training():
     assert model[0].weight[0, 0, 1, 1].item() == history.best["validation_loss"]
 
 
+def test_a_constant_schedule_that_keeps_the_last_weights_is_plain_adam():
+    class Worsening(Doubling):
+        def validate(self, model, device):
+            return {"validation_loss": model[0].weight[0, 0, 1, 1].item()}
+
+    ours, plain = network(), network()
+    schedule = Schedule(steps=30, learning_rate=0.02, constant=True, keep_last=True)
+    fit(ours, Worsening(), schedule, device="cpu")
+    adam = torch.optim.Adam(plain.parameters(), 0.02)
+    for number in range(30):
+        step = Step(number, 0, 0, torch.device("cpu"))
+        step.rng.integers(2**63)  # The loop draws its dropout's seed first.
+        adam.zero_grad()
+        Doubling().loss(plain, step).backward()
+        adam.step()
+    assert torch.allclose(ours[0].weight, plain[0].weight, atol=1e-5)
+
+
 def kill_at_step_40(record):
     if record["step"] == 40:
         raise KeyboardInterrupt

@@ -135,7 +135,7 @@ class _Run:
         record |= {name: float(value) for name, value in metrics.items()}
         lowest = state.records[state.best]["validation_loss"] if state.best >= 0 else math.inf
         state.records.append(record)
-        if record["validation_loss"] < lowest:
+        if record["validation_loss"] < (math.inf if self.schedule.keep_last else lowest):
             state.best = len(state.records) - 1
             state.best_weights = {n: t.to("cpu", copy=True) for n, t in model.state_dict().items()}
         stale = len(state.records) - 1 - state.best

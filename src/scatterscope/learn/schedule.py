@@ -22,6 +22,9 @@ class Schedule:
     The budget is `steps`, `minutes`, or whichever of the two runs out first; only a budget in
     steps repeats exactly. `clock="cpu"` counts this process's CPU time, for fair comparisons on a
     busy machine. Training also ends after `patience` validations without a better loss.
+
+    A `constant` rate has neither warm-up nor decay. `keep_last` keeps the last weights, where the
+    best validation would otherwise choose them.
     """
 
     steps: int | None = None
@@ -32,6 +35,8 @@ class Schedule:
     validations: int = 20
     patience: int | None = None
     clock: Literal["wall", "cpu"] = "wall"
+    constant: bool = False
+    keep_last: bool = False
 
     def __post_init__(self) -> None:
         if self.steps is None and self.minutes is None:
@@ -52,6 +57,8 @@ class Schedule:
 
     def rate(self, progress: float) -> float:
         """The learning rate at `progress`."""
+        if self.constant:
+            return self.learning_rate
         warm = min(1.0, 0.1 + progress / _WARM_UP)
         return self.learning_rate * warm * (1 + math.cos(math.pi * progress)) / 2
 

@@ -141,18 +141,35 @@ class Members:
         if "spectrum" in names:
             self._fit_spectrum(examples, held_out)
         if "unet" in names:
-            budget = self.settings.unet_steps(self.arch, len(self.examples), self.refresh)
-            usual = 1e-3 if self.arch == "unet-paper" else 3e-3
-            history = self.trainer.fit(
-                self.members["unet"],
-                UNetTask(examples, self.held_out),
-                "Training the U-net" + (" on all pairs" if held_out is None else ""),
-                self._share(budget, held_out, 0.4),
-                self.settings.learning_rate or usual / (5 if self.refresh else 1),
-                decay=0.05,
-                validations=10 if held_out is not None else 4,
-            )
-            self.history = self.history or history.records
+            self._fit_unet(examples, held_out)
+
+    def _fit_unet(self, examples: Examples, held_out: Examples | None) -> None:
+        """Li et al. train once, by plain Adam on all pairs, and so does `unet-paper` in the end.
+
+        Its shorter training before that serves only to validate and calibrate.
+        """
+        network, as_paper = self.members["unet"], self.arch == "unet-paper"
+        budget = self.settings.unet_steps(self.arch, len(self.examples), self.refresh)
+        steps = self._share(budget, held_out, 0.4)
+        if as_paper and held_out is not None:
+            self._first_weights = copy.deepcopy(network.state_dict())
+        elif as_paper:
+            steps = budget
+            network.load_state_dict(self._first_weights)
+        history = self.trainer.fit(
+            network,
+            UNetTask(examples, self.held_out),
+            "Training the U-net" + (" on all pairs" if held_out is None else ""),
+            steps,
+            self.settings.learning_rate
+            or (1e-3 if as_paper else 3e-3) / (5 if self.refresh else 1),
+            decay=0 if as_paper else 0.05,
+            validations=10 if held_out is not None else 4,
+            constant=as_paper,
+            # Rows that it trains on cannot choose its weights.
+            keep_last=as_paper or held_out is None,
+        )
+        self.history = self.history or history.records
 
     def _fit_spectrum(self, examples: Examples, held_out: Examples | None) -> None:
         member = self.members["spectrum"]

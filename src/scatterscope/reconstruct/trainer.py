@@ -30,11 +30,18 @@ class Trainer:
         *,
         decay: float = 0.0,
         validations: int = 10,
+        constant: bool = False,
+        keep_last: bool = False,
     ) -> History:
         """Train `model` in place."""
         validations = min(validations, 1 + steps // 20)
         schedule = Schedule(
-            steps=max(1, steps), learning_rate=rate, weight_decay=decay, validations=validations
+            steps=max(1, steps),
+            learning_rate=rate,
+            weight_decay=decay,
+            validations=validations,
+            constant=constant,
+            keep_last=keep_last,
         )
         return fit(
             model,

@@ -160,7 +160,7 @@ def training_gigabytes(design: Design) -> float:
 
 
 class UNetTask:
-    """Binary cross-entropy on pairs. The weights with the best held-out PCC are kept."""
+    """Binary cross-entropy on pairs, validated by the held-out PCC."""
 
     def __init__(self, examples: Examples, held_out: Examples) -> None:
         self.examples, self.held_out = examples, held_out

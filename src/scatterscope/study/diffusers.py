@@ -30,7 +30,7 @@ from scatterscope.simulate.diffuser import DiffuserBench
 from scatterscope.simulate.fibre import FibreBench
 from scatterscope.simulate.protocol import record
 from scatterscope.speckle.measure import measure
-from scatterscope.study.job import Inputs, Job, Options, fingerprint, result_findings
+from scatterscope.study.job import Inputs, Job, Options, fingerprint, result_findings, trial_row
 from scatterscope.study.sections import Section, blaming, read, with_fields_of
 from scatterscope.study.spec import Run, Table
 from scatterscope.study.store import Row, Task, checkpoint_stem, rows_in
@@ -247,10 +247,10 @@ def reconstructor(folder: Path, **arguments: Any) -> list[Row]:
 
 
 def reconstruction_trial(folder: Path, **arguments: Any) -> list[Row]:
-    groups = _train(None, **arguments).validation
-    return [
-        {"score": 1 - np.average([g["pcc"] for g in groups], weights=[g["frames"] for g in groups])}
-    ]
+    training = _train(None, **arguments)
+    groups = training.validation
+    pcc = np.average([g["pcc"] for g in groups], weights=[g["frames"] for g in groups])
+    return [trial_row(1 - pcc, (training.history or [{}])[-1], training.parameters)]
 
 
 def reconstructions(
