@@ -171,6 +171,11 @@ def test_reconstruction_and_speckle_on_the_users_manifest(study, tmp_path):
     assert scores["pcc"]["seen"] > scores["mean_object_pcc"]["seen"] > scores["pcc"]["unseen"]
     assert "outside_training" in scores["findings"]["unseen"]
     assert "outside_training" not in scores["findings"]["seen"]
+    search = {"method": "grid", "space": {"width": [2, 4]}}
+    model = {"arch": "unet", "growth": 1, "steps": 2}
+    trials = study({"task": "reconstruct", "data": data, "model": model, "search": search}).table
+    assert 0 < trials["parameters"][0] < trials["parameters"][1]
+    assert trials[["training_loss", "validation_loss"]].gt(0).all(axis=None)
     law = study(
         {"task": "speckle", "data": data, "test": {"by": ["diffuser"], "offset": 100}}
     ).table
