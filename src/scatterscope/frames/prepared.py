@@ -92,6 +92,11 @@ class PreparedFrames:
         return (places - places[0]) // (np.gcd.reduce(np.diff(places)) or 1)
 
     @property
+    def repairs(self) -> Repairs | None:
+        """The stand-ins that screening chose for pixels that are not light."""
+        return self._repairs
+
+    @property
     def bad_pixels(self) -> np.ndarray:
         """A mask of the prepared pixels that hold no light, but a constant stand-in."""
         if self._repairs is None:

@@ -23,7 +23,7 @@ class Patches:
 
     @classmethod
     def of(cls, screened: PreparedFrames) -> "Patches | None":
-        repairs = screened._repairs
+        repairs = screened.repairs
         if repairs is None or not repairs.bad.any():
             return None
         return cls(repairs.bad, repairs.fill[repairs.bad])
