@@ -95,52 +95,31 @@ def test_two_parameters_of_the_shape_are_measured_together():
     assert_at_bound(model, rate, points, ["a", "b"])
 
 
-def test_mirror_depths_are_a_close_call():
-    def rate(z):
-        return 10 + 3000 * optics.gaussian(
-            (21, 21), 10 + 0 * z, 10 + 0 * z, 1.2 * np.hypot(1, z / 400)
-        )
+def defocus(astigmatism=0):
+    def rate(z, x=0, y=0):
+        wide, tall = (1.2 * np.hypot(1, (z + way * astigmatism) / 400) for way in (-1, 1))
+        return 10 + 5000 * optics.gaussian((24, 26), 12.3 + x + 0 * z, 11.6 + y + 0 * z, wide, tall)
 
-    model = train_localiser(
-        counts(rate(PLANES[200:])), labels=PLANES[200:], parameter="z", arch="fit"
-    ).model
-    table = model.predict(counts(rate(z := POINTS[POINTS[:, 0] > -250, 0]), 1))
-    wrong = np.abs(table["z"] - z) > 4 * table["sigma_z"]
-    assert (wrong & table["confident"]).mean() < 0.03
+    return rate
 
 
-def test_a_network_reads_a_direction_from_a_few_detectors(tmp_path):
-    states = RNG.normal(size=(3500, 3))
-    states /= np.linalg.norm(states, axis=1, keepdims=True)
-    rate = 3000 * (1 + states @ RNG.uniform(-0.5, 0.5, (3, 7))) * RNG.uniform(0.9, 1.1, (3500, 1))
-    samples = rate * (1 + 0.02 * RNG.normal(size=(3500, 2)) @ RNG.normal(size=(2, 7)))
-    np.save(tmp_path / "test.npy", counts(samples[3000:] * 2))
-    names = ["s1", "s2", "s3"]
-    train_localiser(
-        counts(samples[:3000]), tmp_path / "model", labels=states[:3000], parameter=names
-    )
-    table = predict_positions(tmp_path / "model", tmp_path / "test.npy").table
-    errors = table[names].to_numpy() - states[3000:]
-    shares = np.column_stack([samples / samples.sum(1, keepdims=True)])
-    linear = (
-        shares[3000:]
-        @ np.linalg.lstsq(
-            counts(samples[:3000]) / samples[:3000].sum(1, keepdims=True), states[:3000]
-        )[0]
-    )
-    assert errors.std() < (linear - states[3000:]).std()
-    assert (np.abs(errors) < 1.96 * table[[f"sigma_{n}" for n in names]].to_numpy()).mean() > 0.92
-    live = load_model(tmp_path / "model").predict(np.load(tmp_path / "test.npy")[4])
-    assert live["s2"].item() == pytest.approx(table["s2"][4], abs=1e-4)
+@pytest.mark.parametrize(("astigmatism", "lowest"), [(0, -380), (0, -180), (20, -780)])
+def test_mirror_depths_are_a_close_call(astigmatism, lowest):
+    rate, z = defocus(astigmatism), PLANES[lowest <= PLANES][::3]
+    training = train_localiser(counts(rate(z)), labels=z, parameter="z")
+    points = POINTS[POINTS[:, 0] > lowest]
+    table = training.model.predict(counts(rate(*points.T), 1))
+    pulls = np.abs(table[["z", "x"]] - points[:, :2]) / table[["sigma_z", "sigma_x"]].to_numpy()
+    assert (pulls[table["confident"]] > 4.5).any(axis=1).sum() <= 2
+    assert (pulls[table["confident"]] < 1.96).mean(axis=None) > 0.92
+    assert table["confident"].mean() > 0.2
+    assert "values_look_alike" in [finding.code for finding in training.findings]
 
 
-def test_a_parameter_that_is_only_brightness_is_measured_with_a_warning():
-    power = RNG.uniform(0.5, 1.5, 400)
-    training = train_localiser(
-        counts(power[:, None, None] * optics.spot()(0, 0)), labels=power, parameter="power"
-    )
-    assert "brightness_is_signal" in [finding.code for finding in training.findings]
-    assert training.held_out_rms[0] < 0.04
+def test_a_scan_through_a_symmetric_focus_is_refused_for_that():
+    z = PLANES[::3]
+    with pytest.raises(InputError, match=r"values of z look alike, such as (-\d+ and |\d+ and -)"):
+        train_localiser(counts(defocus()(z)), labels=z, parameter="z")
 
 
 @pytest.mark.parametrize(

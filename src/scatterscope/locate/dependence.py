@@ -55,6 +55,24 @@ def unmeasured(labels: np.ndarray, estimates: np.ndarray, names: Sequence[str]) 
     return alone or _named(names, axes[:, 0])
 
 
+def look_alike(labels: np.ndarray, estimates: np.ndarray, names: Sequence[str]) -> str:
+    """Names two values that held-out frames confuse. The rows are those of close calls."""
+    misses = np.abs(estimates - labels)
+    row = (
+        (misses / labels.std(axis=0).clip(min=1e-300)).max(axis=1).argsort()[-1 - len(misses) // 8]
+    )
+    one, other = (
+        ", ".join(f"{value:g}" for value in v) for v in _rounded(labels[row], estimates[row])
+    )
+    return f"different values of {', '.join(names)} look alike, such as {one} and {other}"
+
+
+def _rounded(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Both, to two digits of their difference."""
+    step = 10 ** (np.floor(np.log10(np.abs(one - other) + 1e-30)) - 1)
+    return np.round([one, other] / step) * step
+
+
 def refusal(
     source: str, labels: np.ndarray, estimates: np.ndarray, names: Sequence[str]
 ) -> InputError | None:

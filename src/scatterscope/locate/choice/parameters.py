@@ -24,6 +24,7 @@ from scatterscope.locate.fit.recordings import (
     fit_labelled,
     read_light,
     rows_in_memory,
+    tells_labels,
 )
 from scatterscope.locate.fit.training import TrainedFit
 from scatterscope.locate.folds import FEWEST_PLANES, folds
@@ -35,17 +36,24 @@ from scatterscope.scene.scan import far_labels
 FEWEST_LABELLED = 8
 #: Errors of this share of the labels' spread say that an estimator may be missing the signal.
 _POOR = 0.4
+#: Values look alike if more than this share of the held-out frames are close calls.
+_ALIKE = 0.1
+_ONE_SIDE = "Calibrate a range in which no two values look alike, such as one side of a focus."
 
 Units = Mapping[str, str | None]
 
 
 @dataclass(frozen=True, eq=False)
 class _Candidate:
-    """A trained model, and its estimates `found` for held-out frames with the labels `true`."""
+    """A trained model, and its estimates `found` for held-out frames with the labels `true`.
+
+    `alike` names the values that no estimator could tell apart, if there are any.
+    """
 
     training: Training
     true: np.ndarray
     found: np.ndarray
+    alike: str = ""
 
     @property
     def errors(self) -> np.ndarray:
@@ -64,10 +72,20 @@ class _Candidate:
 def _fit(request: Request, labels: np.ndarray, units: Units) -> tuple[_Candidate, TrainedFit]:
     trained = fit_labelled(request.frames, labels, request.recipe.whole_scene)
     true, found = labels[trained.rows], trained.values[:, : len(units)]
-    rms = root_mean_square(np.column_stack([found - true, trained.sigma[:, len(units) :]]))
+    errors = np.column_stack([found - true, trained.sigma[:, len(units) :]])
     fitter, findings = with_range(request, trained.fitter), left_out(request.frames, trained)
+    close, alike = trained.close, ""
+    if close.mean() > _ALIKE and near_the_bound(trained) and tells_labels(trained, labels):
+        alike = dependence.look_alike(true[close], found[close], list(units))
+        message = (
+            f"In {close.mean():.0%} of the held-out frames, {alike}. Such frames are never "
+            f"confident, and are left out of the held-out error. {_ONE_SIDE}"
+        )
+        findings.append(Finding("values_look_alike", message))
+        errors = errors if close.all() else errors[~close]
+    rms = root_mean_square(errors)
     training = calibrated_result(request, fitter, labels[~trained.stray], units, rms, findings)
-    return _Candidate(training, true, found), trained
+    return _Candidate(training, true, found, alike), trained
 
 
 def _network(
@@ -131,7 +149,8 @@ def train_parameters(
         fitted, trained = _fit(request, labels, units)
         response, candidates = trained.fitter.response, [fitted]
         final = len(response.maps) > 1 or (near_the_bound(trained) and min(response.window) > 1)
-        learns &= fitted.poor or not final
+        # Of two values that look alike, a network would answer with their mean.
+        learns &= (fitted.poor or not final) and not fitted.alike
         # Only a fit that follows the labels knows which frames stray from them.
         if learns and not fitted.poor and response.has_floor:
             request, labels = _without(request, labels, trained.stray)
@@ -143,6 +162,8 @@ def train_parameters(
         if absolute.beats(best, _POOR ** (1 / len(names))):
             best = candidates[-1] = absolute
     if error := dependence.refusal(source, best.true, best.found, names):
+        if best.alike and len(names) == 1:
+            raise InputError(f"{source}: {best.alike}, and cannot be told apart. {_ONE_SIDE}")
         raise error
     compared = {each.training.arch: each.errors for each in candidates if len(candidates) > 1}
     findings = (*best.training.findings, *_sparse(labels, names))

@@ -120,6 +120,9 @@ class Follower:
         found[rows[further]] = second[further]
         wanted = moved | (apart > 1)
         wanted[rows] = True
+        if self.precision.contested:
+            rows, twins = search.twins_of(fits, ~wanted)
+            found[rows], wanted[rows] = twins, True
         found.offset[~moved] = fits.offset[~moved]
         others, rows = fits[index], np.flatnonzero(wanted)
         if len(rows):

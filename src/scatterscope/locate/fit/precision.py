@@ -7,6 +7,7 @@ The leverage stands for the noise that the calibration has left in the response.
 
 import dataclasses
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,8 +24,9 @@ _LAW_WEIGHT = 40
 #: The share of a target's own χ² that its fit may leave unexplained.
 _UNEXPLAINED = 0.1
 DIMMEST = 0.1
-#: A rival that is likelier than this makes a close call.
-_CLOSE_CALL = 0.01
+#: A rival that is likelier than this makes a close call. Where rivals are common, so does a less
+#: likely one, until only this share of the confident fits is expected to be the wrong match.
+_CLOSE_CALL, _WRONG_MATCHES = 0.01, 3e-5
 #: What tabulated shifts and single precision leave, in pixels.
 _ARITHMETIC = 3e-4
 _MOST_HELD_OUT = 3000
@@ -34,7 +36,8 @@ _MOST_HELD_OUT = 3000
 class Precision:
     """`scale` and `extra` are for θ, x and y. `leverage` is W, for the leverage |basis · W|².
 
-    `misfit` is the usual χ² of a pixel, and `signal` the usual brightness over its σ.
+    `misfit` is the usual χ² of a pixel, and `signal` the usual brightness over its σ. A rival
+    whose chance reaches `close_call` takes away a fit's confidence.
     """
 
     scale: np.ndarray
@@ -42,6 +45,12 @@ class Precision:
     leverage: np.ndarray
     misfit: np.ndarray
     signal: np.ndarray
+    close_call: np.ndarray
+
+    @property
+    def contested(self) -> bool:
+        """Whether rivals were common in the calibration."""
+        return bool(self.close_call < _CLOSE_CALL)
 
     def _noise(self, response: Response, fits: Fits) -> np.ndarray:
         freedom = (fits.pixels - response.unknowns).clip(min=0)
@@ -64,24 +73,31 @@ class Precision:
         chance = self.misfit * brightness.clip(1, 4) * (1.3 * freedom + 8 * np.sqrt(2 * freedom))
         return self.bright(response, fits) & (fits.misfit < chance + _UNEXPLAINED * signal)
 
+    def variance(self, response: Response, fits: Fits) -> np.ndarray:
+        """That of θ, x and y, if each fit is the right match."""
+        first, last = response.parameters, response.brightness
+        basis = response.surface.basis(fits.values[:, :first].clip(*response.surface.limits.T))
+        leverage = ((basis @ self.leverage) ** 2).sum(axis=1) * fits.values[:, last]
+        factor = self._noise(response, fits) * (1 + leverage)
+        return self.scale**2 * (fits.variances[:, :last] * factor[:, None]) + self.extra**2
+
+    def rivalry(
+        self, response: Response, fits: Fits, rivals: Fits, variance: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The chance that a rival beyond the fit's σ is right, and its squared distances."""
+        apart = (rivals.values - fits.values)[:, : response.brightness] ** 2
+        lead = (rivals.cost - fits.cost) / (self._noise(response, fits) * self.scale.max() ** 2)
+        return (apart > 4 * variance).any(axis=1) / (1 + np.exp((lead / 2).clip(0, 50))), apart
+
     def judge(self, response: Response, fits: Fits, rivals: Fits) -> tuple[np.ndarray, np.ndarray]:
         """The σ of θ, x and y, and whether each fit is confident."""
-        first, last = response.parameters, response.brightness
-        noise, values = self._noise(response, fits), fits.values[:, :last]
-        basis = response.surface.basis(values[:, :first].clip(*response.surface.limits.T))
-        leverage = ((basis @ self.leverage) ** 2).sum(axis=1) * fits.values[:, last]
-        variance = fits.variances[:, :last] * (noise * (1 + leverage))[:, None]
-        variance = self.scale**2 * variance + self.extra**2
-        confident = self.present(response, fits)
+        variance, confident = self.variance(response, fits), self.present(response, fits)
         if rivals is not fits:
-            apart = (rivals.values[:, :last] - values) ** 2
-            lead = (rivals.cost - fits.cost) / (noise * self.scale.max() ** 2)
-            chance = 1 / (1 + np.exp((lead / 2).clip(0, 50)))
-            distinct = (apart > 4 * variance).any(axis=1)
-            confident &= ~distinct | (chance < _CLOSE_CALL)
-            variance += (distinct * chance)[:, None] * apart
+            chance, apart = self.rivalry(response, fits, rivals, variance)
+            confident &= chance < self.close_call
+            variance += chance[:, None] * apart
         if response.moves:
-            place = response.centres[fits.target] + values[:, first:]
+            place = response.centres[fits.target] + fits.values[:, response.shift]
             inside = (place > -0.5) & (place < np.array(response.live.shape[::-1]) - 0.5)
             confident &= inside.all(axis=1)
         return np.sqrt(variance), confident
@@ -146,13 +162,46 @@ def first_precision(calibration: Calibration, frames: np.ndarray) -> Precision:
         leverage=inverse_root(response.surface.basis(calibration.labels[kept])),
         misfit=np.array(np.minimum(misfit, 5 * np.median(misfit)).mean() + 1e-12),
         signal=np.array(signal),
+        close_call=np.array(_CLOSE_CALL),
     )
 
 
-def held_out(
-    calibration: Calibration, frames: np.ndarray, precision: Precision, reach: float = np.inf
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Frames, and their θ, x and y with its σ, each from a response that was fitted without it."""
+class HeldOut(NamedTuple):
+    """The θ, x and y of the frames `rows`, each from a response that was fitted without it.
+
+    `chance` is that of each one's rival. `errors` of θ and `sigma` are those of the right match,
+    which in a close call the label picks: taking the wrong one says nothing about the noise.
+    """
+
+    rows: np.ndarray
+    values: np.ndarray
+    chance: np.ndarray
+    errors: np.ndarray
+    sigma: np.ndarray
+
+    @property
+    def close(self) -> np.ndarray:
+        return self.chance >= _CLOSE_CALL
+
+
+def _judged(
+    precision: Precision, response: Response, fits: Fits, rivals: Fits, labels: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """All of `HeldOut` but its rows."""
+    first, variance = response.parameters, precision.variance(response, fits)
+    chance = precision.rivalry(response, fits, rivals, variance)[0]
+    own, other = (
+        np.square((each.values[:, :first] - labels) / response.surface.steps).sum(axis=1)
+        for each in (fits, rivals)
+    )
+    right, wrong = fits[np.arange(len(fits))], (chance >= _CLOSE_CALL) & (other < own)
+    right[wrong] = rivals[wrong]
+    sigma = np.sqrt(precision.variance(response, right))
+    return fits.values[:, : response.brightness], chance, right.values[:, :first] - labels, sigma
+
+
+def held_out(calibration: Calibration, frames: np.ndarray, precision: Precision) -> HeldOut:
+    """Measure each fold of the calibration with the response of the others."""
     labels, parts = calibration.labels, []
     fold = np.where(calibration.kept, folds(labels), -1)
     for number in range(FOLDS):
@@ -162,24 +211,29 @@ def held_out(
             continue
         response = calibration.refitted(rest, _thinner(calibration.response.surface, labels[rest]))
         leverage = inverse_root(response.surface.basis(labels[rest]))
-        judge, search = dataclasses.replace(precision, leverage=leverage).judge, Search(response)
+        thinner, search = dataclasses.replace(precision, leverage=leverage), Search(response)
         for block in response.blocks(len(rows)):
-            fits, rivals = search.anywhere(frames[rows[block]], reach)
-            sigma = judge(response, fits, rivals)[0]
-            parts.append((rows[block], fits.values[:, : response.brightness], sigma))
-    rows, values, sigma = map(np.concatenate, zip(*parts, strict=True))
-    order = rows.argsort()
-    return rows[order], values[order], sigma[order]
+            some = rows[block]
+            found = _judged(thinner, response, *search.anywhere(frames[some]), labels[some])
+            parts.append((some, *found))
+    columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
+    return HeldOut(*(column[columns[0].argsort()] for column in columns))
 
 
-def calibrated(
-    precision: Precision, labels: np.ndarray, errors: np.ndarray, sigma: np.ndarray
-) -> Precision:
-    """`precision`, with the σ of θ matched to held-out `errors` at `labels`.
+def _close_call(chance: np.ndarray) -> float:
+    """The highest chance of a rival below which wrong matches are rare enough."""
+    ordered = np.sort(chance)
+    common = ordered.cumsum() > _WRONG_MATCHES * np.arange(1, len(ordered) + 1)
+    return float(ordered[common].min(initial=_CLOSE_CALL).clip(min=_WRONG_MATCHES))
+
+
+def calibrated(precision: Precision, labels: np.ndarray, held: HeldOut) -> Precision:
+    """`precision`, with the σ of θ matched to the `held`-out errors at `labels`.
 
     What the frames of one plane share is the stage's error. The response averages that over planes.
     """
-    first, ratios = labels.shape[1], errors / sigma
+    first, errors = labels.shape[1], held.errors
+    ratios = errors / (sigma := held.sigma[:, :first])
     levels, counts, means = level_means(labels, ratios)
     scale, extra = precision.scale.copy(), precision.extra.copy()
     scale[:first] = _beyond_chance(ratios, len(ratios))
@@ -193,4 +247,5 @@ def calibrated(
         inherited = min(1.0, len(precision.leverage) / len(levels))
         scale[:first] = np.where(shared, within, scale[:first])
         extra[:first] = shared * np.sqrt(inherited * excess.mean(axis=0).clip(min=0))
-    return dataclasses.replace(precision, scale=scale, extra=extra)
+    close_call = np.array(_close_call(held.chance))
+    return dataclasses.replace(precision, scale=scale, extra=extra, close_call=close_call)

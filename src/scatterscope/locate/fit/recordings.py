@@ -148,7 +148,7 @@ def fit_travelling(
     return _in_recording(with_shifts(trained, labels[rows], shifting), rows, len(frames))
 
 
-def _tells_labels(trained: TrainedFit, labels: np.ndarray) -> bool:
+def tells_labels(trained: TrainedFit, labels: np.ndarray) -> bool:
     """Whether its σ is of use. It is not where a shift of the targets can mimic a label."""
     sigma = np.median(trained.sigma[:, : labels.shape[1]], axis=0)
     return trained.likeness > _ALIKE and bool((sigma < labels.std(axis=0) / 2).all())
@@ -167,7 +167,7 @@ def fit_labelled(frames: PreparedFrames, labels: np.ndarray, whole_scene: bool) 
         if outline := scanned(light, labels[rows], part.live):
             centres = outline.centres + np.array([box[1].start, box[0].start])
             outline = dataclasses.replace(outline, centres=centres)
-            if _tells_labels(trained := _fit_targets(frames, labels, outline, statics), labels):
+            if tells_labels(trained := _fit_targets(frames, labels, outline, statics), labels):
                 return trained
     rows = rows_in_memory(frames, live.size)
     trained = train_one(read_light(frames, rows), labels[rows], None, Statics(live))

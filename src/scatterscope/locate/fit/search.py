@@ -187,6 +187,20 @@ class Search:
             return np.full(self.units.shape[:2], -1)
         return np.stack([self._two_best(units @ units.T)[1] for units in self.units])
 
+    def twins_of(self, fits: Fits, wanted: np.ndarray) -> tuple[np.ndarray, Fits]:
+        """Of the rows in the mask `wanted`, those whose θ has a twin, and starts at those twins.
+
+        A match that starts at a focus has no rival, but gains one as its fit moves to either side.
+        """
+        rows = np.flatnonzero(wanted & (self.response.parameters == 1))
+        if not len(rows):
+            return rows, fits[rows]
+        nearest = np.abs(fits.values[rows, :1] - self.grid[:, 0]).argmin(axis=1)
+        twin = self._twins[fits.target[rows], nearest]
+        starts = fits[rows[twin >= 0]]
+        starts.values[:, :1] = self.grid[twin[twin >= 0]]
+        return rows[twin >= 0], starts
+
     def scores(self, frames: Windows, fits: Fits) -> np.ndarray:
         """How well each window matches each point of the grid."""
         data, live = self._windows(frames, fits)
@@ -228,11 +242,18 @@ class Search:
         """The better and the worse of the refined matches. Without a rival, they are the same."""
         fits, rows, rivals = self.start(frames, frame, target, shift)
         fits = refine(self.response, frames, fits)
+        return self._contest(frames, fits, fits, rows, rivals)
+
+    def _contest(
+        self, frames: Windows, fits: Fits, worse: Fits, rows: np.ndarray, rivals: Fits
+    ) -> tuple[Fits, Fits]:
+        """`fits` and `worse`, after the `rivals` of some `rows` have been refined."""
         if not len(rows):
-            return fits, fits
+            return fits, worse
         rivals.offset = fits.offset[rows]
         rivals = refine(self.response, frames, rivals, to_beat=fits.cost[rows])
-        worse, wins = fits[np.arange(len(fits))], rivals.cost < fits.cost[rows]
+        worse, wins = worse[np.arange(len(fits))], rivals.cost < fits.cost[rows]
+        worse[rows] = fits[rows]
         worse[rows[~wins]] = rivals[~wins]
         fits[rows[wins]] = rivals[wins]
         return fits, worse
@@ -246,4 +267,7 @@ class Search:
                 y, x = np.indices(scores.shape[1:]) - self.response.centres[0, ::-1, None, None]
                 scores = np.where(np.maximum(abs(x), abs(y)) <= reach + 1, scores, scores.min())
             shift = self.shift_of(peaks(scores))
-        return self.fit(self.response.cut(frames), index, 0 * index, shift)
+        windows = self.response.cut(frames)
+        fits, worse = self.fit(windows, index, 0 * index, shift)
+        unopposed = (worse.values[:, 0] - fits.values[:, 0]) ** 2 <= fits.variances[:, 0]
+        return self._contest(windows, fits, worse, *self.twins_of(fits, unopposed))

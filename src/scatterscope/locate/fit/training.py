@@ -40,14 +40,17 @@ class Statics:
 class TrainedFit:
     """A `fitter`, and what it gave for the frames `rows` while those were held out.
 
-    `values` and `sigma` are as in `Readings`. `stray` marks the frames that were left out, `shifts`
-    are each frame's own, and `likeness` is how much of many targets' light one response explains.
+    `values` are as in `Readings`, and `sigma` is theirs if they are the right match. `close` marks
+    those that another match fits nearly as well. `stray` marks the frames that were left out,
+    `shifts` are each frame's own, and `likeness` is how much of many targets' light one response
+    explains.
     """
 
     fitter: Fitter
     rows: np.ndarray
     values: np.ndarray
     sigma: np.ndarray
+    close: np.ndarray
     stray: np.ndarray
     shifts: np.ndarray
     likeness: float = 1.0
@@ -107,16 +110,16 @@ def _identity(response: Response) -> np.ndarray:
 
 def _tested(
     calibration: Calibration, frames: np.ndarray
-) -> tuple[Precision, np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[Precision, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     precision, response = first_precision(calibration, frames), calibration.response
     if not response.parameters:
         fits = calibration.fits[calibration.kept]
-        sigma = precision.judge(response, fits, fits)[0]
-        return precision, np.flatnonzero(calibration.kept), fits.values[:, :2], sigma
-    rows, values, sigma = held_out(calibration, frames, precision)
-    labels, first = calibration.labels[rows], response.parameters
-    better = calibrated(precision, labels, values[:, :first] - labels, sigma[:, :first])
-    return better, rows, values, np.hypot(sigma * better.scale / precision.scale, better.extra)
+        rows, sigma = np.flatnonzero(calibration.kept), np.sqrt(precision.variance(response, fits))
+        return precision, rows, fits.values[:, :2], sigma, np.zeros(len(rows), bool)
+    held = held_out(calibration, frames, precision)
+    better = calibrated(precision, calibration.labels[held.rows], held)
+    sigma = np.hypot(held.sigma * better.scale / precision.scale, better.extra)
+    return better, held.rows, held.values, sigma, held.close
 
 
 def train_one(
@@ -127,12 +130,11 @@ def train_one(
     calibration = calibrate(
         start_of(outline, statics), frames, labels, path, outline.reach if outline else 0
     )
-    precision, rows, values, sigma = _tested(calibration, frames)
+    precision, rows, values, sigma, close = _tested(calibration, frames)
     response = _centred(calibration.response)
     fitter = Fitter(response, precision, _identity(response))
-    return TrainedFit(
-        fitter, rows, values, sigma, ~calibration.kept, calibration.fits.values[:, response.shift]
-    )
+    shifts = calibration.fits.values[:, response.shift]
+    return TrainedFit(fitter, rows, values, sigma, close, ~calibration.kept, shifts)
 
 
 def _alone(start: Response, target: int) -> Response:
@@ -232,8 +234,8 @@ def train_many(
         np.median([vars(test[0])[name] for test in tests], axis=0) for name in vars(tests[0][0])
     )
     fitter = Fitter(response, Precision(*map(np.asarray, typical)), _identity(response))
-    rows, values, sigma = (np.concatenate([test[n] for test in tests]) for n in (1, 2, 3))
+    rows, values, sigma, close = (np.concatenate([t[n] for t in tests]) for n in (1, 2, 3, 4))
     shifts = checks[0][0].fits.values[:, response.shift]
     return TrainedFit(
-        fitter, rows, values, sigma, stray, shifts, likeness, count - int(clear.sum())
+        fitter, rows, values, sigma, close, stray, shifts, likeness, count - int(clear.sum())
     )
