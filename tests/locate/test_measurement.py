@@ -103,6 +103,13 @@ def test_the_allan_deviation_falls_until_drift_takes_over(cli, tmp_path):
     }
 
 
+def test_any_table_of_several_targets_is_graded_against_each_ones_own_labels():
+    rows = {"frame": np.arange(100).repeat(2), "target": [0, 1] * 100}
+    labels = pd.DataFrame(rows | {"z": RNG.normal(size=200)})
+    table = labels.assign(z=labels["z"] + np.repeat([0.1, -0.1] * 50, 2), sigma_z=0.1)
+    assert evaluate_positions(table, labels[::-1]).rms[0] == pytest.approx(0.1)
+
+
 def test_diffusing_targets_pool_their_displacements_without_mixing():
     steps = RNG.normal(0, 0.5, (400, 12, 2)).cumsum(axis=0).reshape(-1, 2)
     rows = {"frame": 4 * np.arange(400).repeat(12), "target": np.tile(range(12), 400)}

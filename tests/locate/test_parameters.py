@@ -77,6 +77,26 @@ def test_jitter_flicker_bad_frames_and_stray_labels_cost_nothing():
     assert_at_bound(training.model, BEAD, POINTS, ["z", "x", "y"])
 
 
+@pytest.mark.parametrize("rate", [BEAD, optics.helix()])
+def test_a_bead_that_sways_during_the_scan_is_calibrated_as_if_still(rate):
+    z, time = PLANES[::2], np.linspace(0, 2 * np.pi, len(PLANES) // 2)
+    frames = counts(rate(z, np.sin(7 * time), 0.7 * np.cos(5 * time)))
+    model = train_localiser(frames, labels=z, parameter="z").model
+    assert_at_bound(model, rate, POINTS, ["z", "x", "y"], most=1.15)
+
+
+def test_a_helix_scanned_past_its_half_turn_is_confident_where_it_is_unique():
+    def rate(z):
+        x, y = 3.5 * np.cos(z / 440), 3.5 * np.sin(z / 440)
+        lobes = (optics.gaussian((24, 26), 12.3 + s * x, 11.6 + s * y, 1.4) for s in (-1, 1))
+        return 10 + 2500 * sum(lobes)
+
+    model = train_localiser(counts(rate(PLANES[::3])), labels=PLANES[::3], parameter="z").model
+    table = model.predict(counts(rate(z := np.linspace(-770, 770, 400)), 1))
+    assert table["confident"][np.abs(z) < 550].mean() > 0.98
+    assert np.abs(table["z"] - z)[table["confident"]].max() < 40
+
+
 def test_a_stage_in_three_axes_is_read_in_its_own_units():
     def rate(z, u, v):
         return BEAD(z, (0.8 * u + 0.6 * v) / 100, (0.6 * u - 0.8 * v) / 100)

@@ -49,9 +49,11 @@ def _parameters(table: pd.DataFrame, source: Record | None, labels: Values) -> l
     return [spelling.get(name, name) for name in names]
 
 
-def _true_values(labels: pd.DataFrame, columns: Sequence[str], estimates: Estimates) -> np.ndarray:
+def _true_values(
+    labels: pd.DataFrame, columns: Sequence[str], estimates: Estimates, several: bool
+) -> np.ndarray:
     """Each row's labels: its frame's or, if the labels tell targets apart, its own."""
-    if "target" not in labels.columns or estimates.places is None:
+    if "target" not in labels.columns or not several:
         known = read_labels(labels, columns, estimates.frames)
         return known[np.searchsorted(estimates.frames, estimates.frame)]
     listed = pd.MultiIndex.from_arrays([*numbers(labels, ["frame", "target"]).astype(int).T])
@@ -110,7 +112,8 @@ def evaluate_positions(
         result = assess_stability(estimates, limit, frame_time)
     else:
         columns = [renamed.get(name, name) for name in names]
-        known = _true_values(as_table(labels, columns), columns, estimates) * label_scale
+        known = _true_values(as_table(labels, columns), columns, estimates, "target" in table)
+        known = known * label_scale
         source = estimates.source
         on_camera = source is None or estimates.units == [source["unit"]] * 2
         if names == _POSITION and on_camera and "target" not in table.columns:

@@ -85,6 +85,9 @@ def _fit(request: Request, labels: np.ndarray, units: Units) -> tuple[_Candidate
         errors = errors if close.all() else errors[~close]
     rms = root_mean_square(errors)
     training = calibrated_result(request, fitter, labels[~trained.stray], units, rms, findings)
+    # A few values that look alike, as at the ends of a helix's turn, do not spoil the rest.
+    if alike and close.mean() < 0.5:
+        true, found = true[~close], found[~close]
     return _Candidate(training, true, found, alike), trained
 
 

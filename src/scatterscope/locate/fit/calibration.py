@@ -16,9 +16,10 @@ from scatterscope.locate.fit.search import Search, peaks, widened
 from scatterscope.scene.noise_law import NoiseLaw, fit_noise_law
 from scatterscope.scene.shift import Template, shift_slopes
 from scatterscope.scene.shrinkage import denoised_response
-from scatterscope.scene.spline import choose_spline, signal_series
+from scatterscope.scene.spline import DEGREE, Spline, choose_spline, signal_series
 from scatterscope.scene.surface import Surface, choose_surface, inverse_root
 from scatterscope.scene.unknowns import SMALLEST_IMAGE
+from scatterscope.stats.correlation import correlation_times
 
 _MOST_ROUNDS = 6
 #: The rounds end when the shifts change by less than this, in pixels rms.
@@ -164,7 +165,9 @@ def _own_path(response: Response, labels: np.ndarray) -> np.ndarray:
     return np.column_stack([np.interp(labels[:, 0], grid[:, 0], axis) for axis in path.T])
 
 
-def _real_part(response: Response, fits: Fits, labels: np.ndarray, kept: np.ndarray) -> np.ndarray:
+def _real_part(
+    response: Response, fits: Fits, labels: np.ndarray, kept: np.ndarray, lone: bool
+) -> np.ndarray:
     """The frames' unknowns, as far as they vary beyond their noise and apart from the labels."""
     values, first = fits.values.copy(), response.parameters
     middle = values[kept].mean(axis=0)
@@ -176,10 +179,16 @@ def _real_part(response: Response, fits: Fits, labels: np.ndarray, kept: np.ndar
     if response.moves and first == 1 and values[kept, response.shift].std(axis=0).max() > _STILL:
         # The response has taken up the smooth part of the jitter. Only a real trend is its own.
         places = fits.values[:, response.shift] + _own_path(response, labels)
-        basis = choose_spline(labels[kept, 0], places[kept]).basis(labels[:, 0])
+        spline = choose_spline(labels[kept, 0], places[kept])
+        if lone:
+            # A tilt or a wobble is one polynomial. What sways faster is motion.
+            spline = Spline.over(np.unique(labels[kept]), min(spline.size, DEGREE + 1))
+        basis = spline.basis(labels[:, 0])
         places -= places[kept].mean(axis=0)
         trend = basis @ np.linalg.lstsq(basis[kept], places[kept])[0]
         chance = (basis.shape[1] + 4 * np.sqrt(2 * basis.shape[1])) / kept.sum()
+        if lone:
+            chance = chance * correlation_times((places - trend)[kept])
         real = trend[kept].var(axis=0) > chance * (places - trend)[kept].var(axis=0)
         values[:, response.shift] = places - real * trend
     return values
@@ -252,11 +261,13 @@ def calibrate(
     path: np.ndarray | None = None,
     reach: int = 0,
     known: bool = False,
+    lone: bool = False,
 ) -> Calibration:
     """Fit the maps of `start`, which gives the window, to frames with (frame, label) `labels`.
 
     The target is within `reach` of its (frame, [x, y]) `path`. With `known`, the surface and the
-    noise law of `start` are kept.
+    noise law of `start` are kept. A `lone` target's response is freed of slow sway too. That of one
+    among many keeps it, as they are divided at fixed places.
     """
     count, first = len(frames), labels.shape[1]
     path = np.zeros((count, 2)) if path is None else path
@@ -281,7 +292,7 @@ def calibrate(
         if not known:
             response = dataclasses.replace(response, law=_law(response, frames, fits, kept))
         real = fits[index]
-        real.values = _real_part(response, fits, labels, kept)
+        real.values = _real_part(response, fits, labels, kept, lone)
         # The residuals are those of the fit, but the response takes the place that `real` gives it.
         follow(response, real)
         aligned = _aligned(response, frames, real, kept)

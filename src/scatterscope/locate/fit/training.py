@@ -128,7 +128,7 @@ def train_one(
     """The fit of a lone target or, without an `outline`, of the whole frame where it is."""
     path = None if outline is None or outline.paths is None else outline.paths[0]
     calibration = calibrate(
-        start_of(outline, statics), frames, labels, path, outline.reach if outline else 0
+        start_of(outline, statics), frames, labels, path, outline.reach if outline else 0, lone=True
     )
     precision, rows, values, sigma, close = _tested(calibration, frames)
     response = _centred(calibration.response)
