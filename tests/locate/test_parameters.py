@@ -142,6 +142,40 @@ def test_a_scan_through_a_symmetric_focus_is_refused_for_that():
         train_localiser(counts(defocus()(z)), labels=z, parameter="z")
 
 
+def test_a_network_reads_a_direction_from_a_few_detectors(tmp_path):
+    states = RNG.normal(size=(3500, 3))
+    states /= np.linalg.norm(states, axis=1, keepdims=True)
+    rate = 3000 * (1 + states @ RNG.uniform(-0.5, 0.5, (3, 7))) * RNG.uniform(0.9, 1.1, (3500, 1))
+    samples = rate * (1 + 0.02 * RNG.normal(size=(3500, 2)) @ RNG.normal(size=(2, 7)))
+    np.save(tmp_path / "test.npy", counts(samples[3000:] * 2))
+    names = ["s1", "s2", "s3"]
+    train_localiser(
+        counts(samples[:3000]), tmp_path / "model", labels=states[:3000], parameter=names
+    )
+    table = predict_positions(tmp_path / "model", tmp_path / "test.npy").table
+    errors = table[names].to_numpy() - states[3000:]
+    shares = np.column_stack([samples / samples.sum(1, keepdims=True)])
+    linear = (
+        shares[3000:]
+        @ np.linalg.lstsq(
+            counts(samples[:3000]) / samples[:3000].sum(1, keepdims=True), states[:3000]
+        )[0]
+    )
+    assert errors.std() < (linear - states[3000:]).std()
+    assert (np.abs(errors) < 1.96 * table[[f"sigma_{n}" for n in names]].to_numpy()).mean() > 0.92
+    live = load_model(tmp_path / "model").predict(np.load(tmp_path / "test.npy")[4])
+    assert live["s2"].item() == pytest.approx(table["s2"][4], abs=1e-4)
+
+
+def test_a_parameter_that_is_only_brightness_is_measured_with_a_warning():
+    power = RNG.uniform(0.5, 1.5, 400)
+    training = train_localiser(
+        counts(power[:, None, None] * optics.spot()(0, 0)), labels=power, parameter="power"
+    )
+    assert "brightness_is_signal" in [finding.code for finding in training.findings]
+    assert training.held_out_rms[0] < 0.04
+
+
 @pytest.mark.parametrize(
     ("other", "cause"),
     [
