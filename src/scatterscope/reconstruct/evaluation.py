@@ -126,8 +126,7 @@ def evaluate(model: Reconstructor, pairs: Pairs, blocked: str | None = None) -> 
     """Score the rows marked as test, or all rows if none is."""
     check_objects(model, pairs)
     listed = training_positions(model, pairs)
-    if pairs.is_test.any():
-        pairs = pairs[pairs.is_test]
+    pairs = (pairs[pairs.is_test] if pairs.is_test.any() else pairs).screened()
     objects, shown = pairs.distinct_objects()
     seen = novelty(model, pairs, objects, shown)
     measures = {"pcc": scores.pcc, "jaccard": scores.jaccard}

@@ -147,7 +147,7 @@ class Reconstructor(nn.Module):
             pixels, confidence, outside, unusual = self.infer(self.features(frames), blocked)
             # A uniform frame has no speckle to measure, so nothing else would notice it.
             blank = (frames.amax((1, 2)) == frames.amin((1, 2))).to(self.device)
-            pixels = resize(pixels, self.experience.object_shape)
+            pixels = resize(pixels, self.experience.object_shape) * ~blank[:, None, None]
             confidence = confidence.masked_fill(blank, torch.nan)
             parts.append((pixels, confidence, outside | blank, unusual | blank))
         return Prediction(*(torch.cat(part).cpu().numpy() for part in zip(*parts, strict=True)))

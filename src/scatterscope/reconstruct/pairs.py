@@ -13,12 +13,14 @@ import pandas as pd
 import torch
 
 from scatterscope.core.errors import InputError
+from scatterscope.core.findings import Finding
 from scatterscope.frames.loading import load_frames
 from scatterscope.frames.options import READING
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.stack import CHUNK_PIXELS, FAMILIES, FrameStack, Source, open_stack
 from scatterscope.frames.tables import Table, find_column, numbers, read_labels, read_table
 from scatterscope.reconstruct.objects import CANVAS, as_bytes, resize, shrunk, unit_range
+from scatterscope.scene.screen import screen
 
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("validation", "valid", "val"), "validation"
@@ -83,6 +85,25 @@ class Pairs:
                 read(int(place), int(place) + 1)
             except InputError as error:
                 raise self._refuse(int(np.argmax(places == place)), error) from error
+
+    def screened(self) -> "Pairs":
+        """Without the rows whose frames are broken or copied, and with bad pixels repaired."""
+        own = self.frames.only(np.isin(np.arange(len(self.frames)), self.frame))
+        try:
+            clean = screen(own, alike=False)
+        except InputError:
+            self._blame(self.frames.unchecked, self.frame, self.frame)
+            raise
+        kept = np.isin(own.index, clean.index)
+        if not kept.all():
+            lost = self.table.index[~kept]
+            rows = ", ".join(map(str, lost[:20])) + ", …" * (len(lost) > 20)
+            message = (
+                f"{len(lost):,} rows of {self.name} were left out with their frames: {rows}. If a "
+                "frame came late or twice, check that those after it still match their objects."
+            )
+            clean = clean.only(np.ones(len(clean), bool), [Finding("pairs_left_out", message)])
+        return replace(self[kept], frames=clean, frame=np.arange(len(clean)))
 
     @property
     def chunk_count(self) -> int:

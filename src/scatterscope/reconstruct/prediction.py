@@ -15,6 +15,7 @@ from scatterscope.core.results import DETAIL, Result
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.writers import write_stack
 from scatterscope.reconstruct.model import BATCH, OUTSIDE, Reconstructor
+from scatterscope.reconstruct.screened import Screened
 
 #: Among at least so many frames, this share of unusual ones is no chance.
 FEWEST_TO_JUDGE, MOST_UNUSUAL = 20, 0.25
@@ -70,7 +71,8 @@ def predict(
     threshold: bool,
     refine: bool,
 ) -> Reconstruction:
-    """Reconstruct `frames`, into `out` or into memory."""
+    """Reconstruct `frames`, into `out` or into memory. A broken frame gets a black image."""
+    screened = Screened(frames)
     confidence = np.empty(len(frames), np.float32)
     outside, unusual = np.empty((2, len(frames)), bool)
     shape, dtype = model.experience.object_shape, np.uint8 if threshold else np.float32
@@ -81,7 +83,7 @@ def predict(
         starts = range(0, len(frames), size)
         for start in track(starts, "Reconstructing", len(starts)):
             rows = slice(start, start + size)
-            prepared = torch.from_numpy(frames.read(rows.start, rows.stop))
+            prepared = torch.from_numpy(screened.read(rows.start, rows.stop))
             prediction = model.reconstruct(prepared, blocked)
             objects, confidence[rows], outside[rows], unusual[rows] = prediction
             yield (objects > 0.5).astype(dtype) if threshold else objects
@@ -105,12 +107,13 @@ def predict(
                 "confidence": confidence,
                 "outside": outside,
                 "unusual": unusual,
+                "broken": screened.broken,
             }
         ),
         objects=objects,
         findings=(
-            *frames.findings,
-            *outside_finding(outside),
+            *screened.findings,
+            *outside_finding(outside & ~screened.broken),
             *_unusual_finding(unusual[~outside]),
         ),
         preparation=frames.describe(),

@@ -148,6 +148,7 @@ def train(
             f"{pairs.name}: has {len(pairs):,} rows that are not marked as test, but training "
             f"takes from 10 to {MAX_PAIRS:,}. Change the split column."
         )
+    pairs = pairs.screened()
     column = holdout_column(pairs, settings.holdout, start.experience.holdout if start else None)
     objects, shown = pairs.distinct_objects()
     split = hold_out(pairs, shown.numpy(), None if start else column, seed)

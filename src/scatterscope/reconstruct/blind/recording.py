@@ -9,7 +9,6 @@ import pandas as pd
 import torch
 
 from scatterscope.core.errors import InputError, require_choice
-from scatterscope.core.findings import Finding
 from scatterscope.core.parallel import parallel_map
 from scatterscope.core.progress import track
 from scatterscope.frames.prepared import PreparedFrames
@@ -22,7 +21,7 @@ from scatterscope.reconstruct.blind.result import (
     findings_of,
 )
 from scatterscope.reconstruct.blind.speckle import Speckle
-from scatterscope.scene.screen import screen
+from scatterscope.reconstruct.screened import Screened
 
 SMALLEST_FRAME, LARGEST_FRAME, MOST_FRAMES = 64, 8192, 20_000
 #: Frames that settle the geometry and the camera's transfer function, and that the report shows.
@@ -38,28 +37,10 @@ UNKNOWN = {"confidence": 0, "outcome": "", "upright": False, "width": np.nan, "h
 Example = dict[str, np.ndarray]
 
 
-class _Screened:
-    """Frames with their bad pixels repaired. A broken one keeps its place, as None."""
-
-    def __init__(self, frames: PreparedFrames, device: torch.device) -> None:
-        self.frames, self.clean, self.device = frames, screen(frames, alike=False), device
-        self.places = {number: place for place, number in enumerate(self.clean.index.tolist())}
-        self.copies = frames.copies()
-
-    def __getitem__(self, place: int) -> torch.Tensor | None:
-        source, kept = self.clean, self.places.get(int(self.frames.index[place]))
-        # Each frame is recovered on its own, so a copy of an earlier one does no harm.
-        copy = kept is None and self.copies[place]
-        if copy and np.isfinite(self.frames.unchecked(place, place + 1)).all():
-            source, kept = self.frames, place
-        if kept is None:
-            return None
-        frame = torch.from_numpy(source.read(kept, kept + 1)[0]).to(self.device)
-        return frame if frame.max() > frame.min() else None
-
-    @property
-    def findings(self) -> list[Finding]:
-        return [finding for finding in self.clean.findings if finding.code != "repeated_frames"]
+def _frame(screened: Screened, place: int, device: torch.device) -> torch.Tensor | None:
+    """The frame, or None if it is broken or uniform."""
+    frame = torch.from_numpy(screened.read(place, place + 1)[0]).to(device)
+    return frame if frame.max() > frame.min() else None
 
 
 def _geometry(pilots: list[Speckle], skewness: float, seed: int) -> str:
@@ -128,11 +109,11 @@ def recover(
     """Each frame may show another object, through another diffuser, on the same bench."""
     _check(frames, geometry)
     settings = {"geometry": geometry}
-    screened = _Screened(frames, device)
-    usable = np.flatnonzero(np.isin(frames.index, screened.clean.index))
+    screened = Screened(frames)
+    usable = np.flatnonzero(~screened.broken)
     shown = np.unique(usable[np.linspace(0, len(usable) - 1, PILOTS).round().astype(int)]).tolist()
     with parallel_map(device) as each:
-        lit = (frame for place in shown if (frame := screened[place]) is not None)
+        lit = (frame for place in shown if (frame := _frame(screened, place, device)) is not None)
         pilots = [pilot for pilot in each(lambda frame: Speckle(frame), lit) if pilot.is_speckle]
         # Frames of noise alone have no skewness, and must not outvote the rest.
         skewness = float(np.quantile([pilot.skewness for pilot in pilots] or [0], 0.75))
@@ -157,7 +138,7 @@ def recover(
             example = _example(frame, found) if place in shown else None
             return replace(found, measured=frame.new_empty(0), fitted=frame.new_empty(0)), example
 
-        results = each(work, ((place, screened[place]) for place in range(len(frames))))
+        results = each(work, ((n, _frame(screened, n, device)) for n in range(len(frames))))
         found, examples = zip(*track(results, "Recovering objects", len(frames)), strict=True)
 
     believed = {
