@@ -10,8 +10,9 @@ import tifffile
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageDraw
 from scipy import ndimage, signal
+from sklearn.datasets import load_sample_image
 
 import scatterscope as ss
 from scatterscope.reconstruct.blind import images
@@ -65,6 +66,34 @@ def test_a_diffuser_that_sends_light_straight_on_settles_the_half_turn():
     for shown in (LETTER, LETTER[::-1, ::-1]):
         result = ss.reconstruct_blind(data.coherent(shown, np.random.default_rng(1), 384, tilt=0.7))
         assert result.upright[0] and score(result, 0, shown, 0.4) > 0.88
+
+
+def test_an_outline_is_not_taken_for_the_symmetric_one_of_equal_widths():
+    canvas = Image.new("F", (256, 256))
+    ImageDraw.Draw(canvas).line([(250, 150), (30, 235), (65, 10), (250, 150)], 1.0, 14)
+    triangle = np.asarray(canvas)
+    frame = data.coherent(triangle, np.random.default_rng(0), pixels=384, band=0.3)
+    result = ss.reconstruct_blind(frame)
+    assert max(score(result, 0, turn, 0.3) for turn in (triangle, triangle[::-1, ::-1])) > 0.8
+
+
+def test_a_photograph_is_not_taken_for_laser_speckle():
+    photograph = (load_sample_image("china.jpg").mean(2) / 255) ** 2.2
+    result = ss.reconstruct_blind(photograph, geometry="coherent")
+    assert not result.objects.any() and result.confidence[0] < 0.7
+
+
+def test_laser_speckle_has_no_edges_even_behind_an_iris():
+    frame = data.coherent(LETTER, np.random.default_rng(0), pixels=384)
+    iris = np.hypot(*np.ogrid[-192:192, -192:192]) < 130
+    for lit in (frame, frame * iris):
+        assert Speckle(torch.tensor(np.float32(lit))).edginess == pytest.approx(1, abs=0.15)
+
+
+def test_a_counter_in_a_single_frame_does_no_harm():
+    frame = np.float32(incoherent())
+    frame[:2, :8] = 300 * frame.max()
+    assert score(ss.reconstruct_blind(frame), 0, LETTER, 35) > 0.9
 
 
 def test_two_points_are_not_taken_for_laser_speckle():

@@ -11,9 +11,11 @@ from scatterscope.reconstruct.blind.speckle import Speckle
 from scatterscope.reconstruct.blind.spectrum import USUAL_TRANSFER, Spectrum, Starts
 from scatterscope.reconstruct.objects import blurred
 
-STARTS, FINALISTS, STEPS = 36, 10, 300
+STARTS, FINALISTS, STEPS = 24, 10, 300
 #: The most searches, and the agreement that ends them.
 SEARCHES, CONFIRMED = 3, 0.9
+#: Bent copies of the best answer that challenge it, and how far they move its rim, in radii.
+RIVALS, BEND = 12, (0.5, 0.7)
 #: A start counts 1/e as much in the mean if its cost is this share above the lowest.
 TOLERANCE = 0.05
 #: The error of an edge's place, in cells, that all starts share and so cannot average out.
@@ -23,6 +25,9 @@ SETTLED = 3.5
 #: An answer this like a round patch, and like its own half turn, is what an iris, a bare beam or a
 #: finely textured object gives.
 PLAIN = 0.87
+#: Any picture has a spectrum that some object fits. Over this range of edginess, which is 1 for a
+#: laser's speckle, the confidence falls to half.
+EDGES = (1.1, 1.6)
 
 
 def _search(spectrum: Spectrum, transfer: torch.Tensor | None, seed: int, count: int) -> Starts:
@@ -32,6 +37,30 @@ def _search(spectrum: Spectrum, transfer: torch.Tensor | None, seed: int, count:
     starts = spectrum.starts(count, transfer, generator)
     starts = spectrum.descend(starts, STEPS, 1, free, generator).best(FINALISTS)
     return spectrum.descend(starts, STEPS, 0.6, free, generator).best(FINALISTS)
+
+
+def _rivals(spectrum: Spectrum, starts: Starts, seed: int) -> Starts:
+    """Starts from the best answer, bent towards a triangle in every direction.
+
+    Moving opposite sides of an outline the same way keeps its widths, and so most of its
+    autocorrelation. Every random start can therefore agree on the symmetric outline of those
+    widths, such as an octagon for a house, although the true one fits better.
+    """
+    best, generator = starts.best(1), torch.Generator(starts.cost.device).manual_seed(seed)
+    centred = images.framed(best.objects[0], (1, 1), (1, 1), spectrum.box)
+    rows, columns = (torch.linspace(-1, 1, n).to(centred) for n in spectrum.box)
+    places = columns + 1j * rows[:, None]
+    chance = torch.rand(2, RIVALS, generator=generator, device=centred.device)
+    turns = 2 * math.pi * (torch.arange(RIVALS).to(centred) + chance[0]) / RIVALS
+    bends = torch.polar(BEND[0] + (BEND[1] - BEND[0]) * chance[1], turns)[:, None, None]
+    grid = torch.view_as_real(places + bends * places.conj().square())
+    bent = F.grid_sample(centred.expand(RIVALS, 1, -1, -1), grid, align_corners=True)[:, 0]
+    rivals = Starts(bent, best.camera.repeat(RIVALS, 1), best.cost.repeat(RIVALS))
+    return spectrum.descend(rivals, 4 * STEPS // 3, 1, False, generator)
+
+
+def _pooled(found: list[Starts]) -> Starts:
+    return Starts(*map(torch.cat, zip(*found, strict=True))).best(FINALISTS)
 
 
 def fit_transfer(speckle: Speckle, seed: int) -> torch.Tensor:
@@ -60,13 +89,14 @@ def recover(speckle: Speckle, transfer: torch.Tensor, seed: int) -> Recovery:
     count = max(FINALISTS, min(STARTS, STARTS * 56**2 // math.prod(spectrum.grid)))
     for search in range(SEARCHES):
         found.append(_search(spectrum, transfer, seed + 7919 * search, count))
-        starts = Starts(*map(torch.cat, zip(*found, strict=True))).best(FINALISTS)
-        image, agreement = _mean(starts)
+        found.append(_rivals(spectrum, _pooled(found), seed + 7919 * search))
+        image, agreement = _mean(starts := _pooled(found))
         if agreement > CONFIRMED:
             break
     fitted = spectrum.fitted(starts)
     # All starts share the frame's noise and its resolution, so even equal ones miss the object.
     confidence = (0.95 - 1.5 * (1 - agreement)) * (1 - 0.5 * ramp(spectrum.misfit(fitted), 2, 5))
+    confidence *= 1 - 0.5 * ramp(speckle.edginess, *EDGES)
     lead = spectrum.lead(F.avg_pool2d(image[None, 4:-4, 4:-4], 2)[0], starts.camera[0])
     return Recovery(
         image=image if lead >= 0 else image.flip(0, 1),

@@ -17,6 +17,8 @@ BRIGHTEST = 10.0
 SIGNIFICANT = 6.0
 RINGS = 100
 FEWEST_GRAINS = 100
+#: The 99th percentile of a slope's size over its mean, where slopes follow Laplace's law.
+LAPLACE_TAIL = math.log(100)
 
 Pair = tuple[float, float]
 
@@ -84,6 +86,10 @@ def fluctuations(frame: torch.Tensor, width: float) -> torch.Tensor:
 
     The camera's gain and offset drop out, and so do its stripes along rows and columns.
     """
+    # A counter far above the light would bend the envelope, and one frame cannot show it counting.
+    sample = frame.flatten()[:: frame.numel() // 50_000 | 1]
+    low, high = sample.quantile(sample.new_tensor([0.002, 0.998]))
+    frame = frame.clamp(low - 3 * (high - low), high + 3 * (high - low))
     varying = frame - frame.mean()
     varying /= varying.abs().max().clamp(1e-37)
     varying -= _local_fit(varying, width, 2)
@@ -153,6 +159,24 @@ class Speckle:
         varied = bool(grains > FEWEST_GRAINS and self.correlation[0, 0] > 0.01)
         return varied and -0.5 < skewness < 3 and kurtosis < 2.5 * skewness**2 + 2
 
+    @cached_property
+    def edginess(self) -> float:
+        """How much more of the frame's slope lies in a few edges than laser speckle's does.
+
+        That speckle's slopes follow Laplace's law, so it gives 1. A photograph has flat areas and
+        edges, and gives about 2. An iris or a shadow lengthens the tail of the brightness as much
+        as that of the slopes, and so does not count.
+        """
+        ninths = [part for rows in self.image.tensor_split(3) for part in rows.tensor_split(3, 1)]
+        variances = torch.stack([part.square().mean() for part in ninths])
+        ratios = [
+            _tail(part.diff(dim=axis)) / _tail(part).clamp(LAPLACE_TAIL)
+            for part, lit in zip(ninths, variances >= 0.5 * variances.max(), strict=True)
+            for axis in (0, 1)
+            if lit
+        ]
+        return float(torch.stack(ratios).median())
+
     def spectrum(self, reach: Shape, flat: float = 0.0) -> torch.Tensor:
         return smoothed_spectrum(self.correlation, reach, flat)
 
@@ -200,6 +224,12 @@ class Speckle:
             if min(rows, columns) > 8:
                 break
         return (rows + 0.5) / (2 * reach), (columns + 0.5) / (2 * reach)
+
+
+def _tail(values: torch.Tensor) -> torch.Tensor:
+    """The 99th percentile of the values' size, over its mean."""
+    sizes = values.abs().flatten()
+    return sizes.kthvalue(math.ceil(0.99 * len(sizes))).values / sizes.mean().clamp(1e-30)
 
 
 def _reach(found: torch.Tensor) -> Pair:
