@@ -38,6 +38,8 @@ def _steady_mean(frames: PreparedFrames, count: int) -> np.ndarray:
         np.minimum(*around[2:]),
     ]
     np.clip(inner, np.minimum(*pairs[2:]), np.maximum(*pairs[:2]), out=inner)
+    mean[[0, -1]], mean[:, [0, -1]] = mean[[1, -2]], mean[:, [1, -2]]
+    mean[np.ix_([0, -1], [0, -1])] = mean[np.ix_([1, -2], [1, -2])]
     return mean
 
 
@@ -67,7 +69,7 @@ def target_windows(frames: PreparedFrames) -> list[Window] | None:
     if height * width <= SEARCHED or min(height, width) < 6 * MARGIN * 2:
         return None
     # A bright target shows in a few frames, and a faint one may need all.
-    for count in (12, 96, min(len(frames), 3000)):
+    for count in (6, 48, min(len(frames), 3000)):
         mean = _steady_mean(frames, min(count, len(frames)))
         if frames.background is not None:
             mean -= _steady_mean(frames.background, min(count, len(frames.background)))
