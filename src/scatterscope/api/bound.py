@@ -47,7 +47,12 @@ def _load_sets(sources: Sequence[Source], options: FrameOptions) -> list[Prepare
     # The methods work in single precision, which small changes on a large level would not survive.
     finite = np.ma.masked_invalid(tables[0])
     level, spread = finite.mean(axis=0).filled(0), finite.std(axis=0).filled(0)
-    level, spread = level * (np.abs(level) > 100 * spread), np.where(spread > 0, spread, 1)
+    level *= np.abs(level) > 1000 * spread
+    # Detectors of one kind share a noise law, which only values of wildly different sizes give up.
+    alike = not spread.any() or spread.max() < 1000 * spread[spread > 0].min()
+    spread = (
+        np.where(spread > 0, spread, 1) if not alike else np.full_like(spread, spread.max() or 1)
+    )
     rows = [load_frames(((table - level) / spread)[:, None], frame_axis=0) for table in tables]
     for frames, original in zip(rows, sets, strict=True):
         frames.name = original.name

@@ -117,7 +117,9 @@ def _trial(track: Track, separate: bool) -> _Trial:
 def _fast_squares(path: np.ndarray, correlation_time: float) -> np.ndarray:
     """In each frame, a measurement of the variance of what changes as fast as the noise does."""
     lag = min(max(DRIFT_FRAMES, round(3 * correlation_time)), len(path) // 4)
-    return np.resize((path[lag:] - path[:-lag]) ** 2 / 2, path.shape)
+    # Several lags, as a vibration comes round after some of them.
+    lags = range(lag, min(2 * lag, len(path) // 3) + 1, max(1, lag // 8))
+    return np.mean([np.resize((path[n:] - path[:-n]) ** 2 / 2, path.shape) for n in lags], axis=0)
 
 
 def _radial_share(halves: np.ndarray, centre: tuple[float, float]) -> float:

@@ -28,6 +28,8 @@ from scatterscope.stats.correlation import revival
 NAMES = ("x", "y")
 #: Where the network cannot be used, it might have found this share of J.
 UNLEARNED = 0.1
+#: Structure with less than this share of the strongest target's squared slope is dust.
+FAINTEST = 0.002
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +135,8 @@ def _bound(
     if scene.background is None or not scene.background.lit:
         found = found.widened(scene.shares.baseline)
     verdict = judge(found.fit, found.allowance, found.excess, NAMES, np.full(2, unit))
-    if static > MOST_STATIC:
+    # A pattern that leaves one direction without a bound leaves the other to chance.
+    if static > MOST_STATIC or (static > MOST_STATIC / 3 and not all(verdict.crb)):
         verdict, findings = Verdict.none(2, [policy.refusal("static_background")]), []
     elif static > 0.03:
         message = (
@@ -187,7 +190,8 @@ def bound_position(
             once = frames.only(kept, [policy.repeat_finding(frames, period)])
             options: dict[str, Any] = {"whole_scene": whole_scene, "learn": learn, "seed": seed}
             return bound_position(once, scale, device=device, **options)
-    bounded = [_bound(fitted, scale, learn, seed, device) for fitted in fits]
+    least = FAINTEST * max((fitted.track.strength for fitted in fits), default=0)
+    bounded = [_bound(f, scale, learn, seed, device) for f in fits if f.track.strength >= least]
     bounded.sort(
         key=lambda target: (any(target.verdict.crb), target.fitted.track.strength), reverse=True
     )

@@ -170,7 +170,8 @@ class ScanModel:
         if squares is None:
             squares = outputs.values**2
         elif not point.any():
-            scatter = excess_variance(outputs.values, squares, frames)
+            values = outputs.values + self.scan.removed[outputs.index] * self.effects.is_shift
+            scatter = excess_variance(values, squares, frames)
         mean = self.scan.mean(point)
         found = matched_information(filters, mean, outputs, squares, self.scan.leverage)
         shared = 0.0

@@ -12,7 +12,6 @@ from scipy import fft, ndimage, special
 
 from scatterscope.frames.binning import bin_frames
 from scatterscope.frames.prepared import PreparedFrames
-from scatterscope.scene.derivative import gradient
 from scatterscope.scene.outlines import Roundness
 from scatterscope.scene.view import View
 
@@ -41,35 +40,47 @@ class Background:
     level: np.ndarray
     ratio: float
     lit: bool
+    #: What a gradient of that ratio across the field adds to the frames.
+    tilt: np.ndarray
 
     @property
     def static(self) -> np.ndarray:
         """What is static in frames that have had `mean` taken off and `level` put back."""
-        return self.level + np.float32(self.ratio - 1) * self.mean
+        return self.level + np.float32(self.ratio - 1) * self.mean + self.tilt
 
 
-def _ratio(lit: np.ndarray, plain: np.ndarray) -> float:
-    """How much stronger the pattern of the `plain` frames shows in the `lit` ones, less their mean.
+def _ramps(shape: tuple[int, ...]) -> np.ndarray:
+    """Maps of 1, and of x and y from −1 to 1."""
+    down, across = np.meshgrid(*(np.linspace(-1, 1, side) for side in shape), indexing="ij")
+    return np.stack([np.ones(shape), across, down])
+
+
+def _light_change(lit: np.ndarray, plain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By how much the pattern of the `plain` frames is stronger in the `lit` ones, less their mean,
+    and by how much their level is higher. Both are amounts of the `_ramps`.
 
     The halves of the plain frames keep their own noise from passing for pattern.
     """
     first, second = plain[::2].mean(axis=0), plain[len(plain) > 1 :: 2].mean(axis=0)
-    change = lit + plain.mean(axis=0) - second
-    excess, error = 0.0, np.inf
-    for _ in range(6):
-        left = change - excess * second
-        left -= np.median(left)
+    change, ramps = lit + plain.mean(axis=0) - second, _ramps(first.shape)
+    filters, terms = (np.concatenate([ramps * (m - m.mean()), ramps]) for m in (first, second))
+    amounts, left = np.zeros(6), change - np.median(change)
+    for _ in range(7):
         # The target is whatever does not fit.
         size = ndimage.gaussian_filter(np.abs(left), 1)
         weights = 1 / (1 + (size / (2.5 * np.median(size) + 1e-30)) ** 6)
-        pattern = (first - np.average(first, weights=weights)) * weights
-        energy = (pattern * second).sum()
-        if not energy > 0.2 * (pattern * first).sum():
-            return 1.0
-        excess = float((pattern * change).sum() / energy)
-        chance = [(decoy * left * weights).sum() for decoy in decoys(pattern)]
-        error = np.sqrt(np.mean(np.square(chance))) / energy
-    return float(np.clip(1 + excess * max(0, 1 - (2 * error / (excess + 1e-30)) ** 2), 0.05, 20))
+        design = (filters * weights).reshape(6, -1)
+        gram = design @ terms.reshape(6, -1).T
+        if not gram[0, 0] > 0.2 * (design[0] @ filters[0].ravel()):
+            return np.zeros(3), np.zeros(3)
+        scale = np.sqrt(np.abs(np.diag(gram)))[:, None] + 1e-300
+        solver = np.linalg.pinv(gram / scale / scale.T, 1e-4) @ (design / scale) / scale
+        amounts = solver @ change.ravel()
+        left = change - np.tensordot(amounts, terms, 1)
+    chance = np.mean([(solver @ decoy.ravel()) ** 2 for decoy in decoys(left * weights)], axis=0)
+    share = (1 - [4, 16, 16] * chance[:3] / (amounts[:3] ** 2 + 1e-300)).clip(min=0)
+    level = amounts[3:] * (share > 0)
+    return amounts[:3] * np.where(share > 0.5, 1, 2 * share), level
 
 
 def fit_background(frames: PreparedFrames, stride: int) -> Background | None:
@@ -78,10 +89,15 @@ def fit_background(frames: PreparedFrames, stride: int) -> Background | None:
     mean = frames.background.unbinned_mean
     lit, plain = View.whole(frames).pilot(), View.whole(frames.background).pilot()
     binned = bin_frames(mean, frames.bin)
-    ratio = _ratio(lit.mean(axis=0) + binned - plain.mean(axis=0), plain)
-    mean = mean if stride > 1 else binned
+    stronger, higher = _light_change(lit.mean(axis=0) + binned - plain.mean(axis=0), plain)
+    mean, ratio = mean if stride > 1 else binned, float(np.clip(1 + stronger[0], 0.05, 20))
+    slopes = _ramps(mean.shape)[1:]
+    tilt = np.tensordot(stronger[1:], slopes, 1) * (mean - mean.mean()) + np.tensordot(
+        higher[1:], slopes, 1
+    )
+    tilt = tilt.astype(np.float32)
     if len(plain) < FEWEST_FRAMES:
-        return Background(frames.background, mean, mean, ratio, False)
+        return Background(frames.background, mean, mean, ratio, False, tilt)
     spread = np.sqrt(ndimage.uniform_filter(plain.var(axis=0, ddof=1), 3).clip(min=0))
     is_lit = np.quantile(lit.std(axis=0) - 1.5 * max(1, ratio) * spread, 0.1) <= 0
     # An offset pattern moves each pixel's lowest values with it, and a pattern of light does not.
@@ -89,19 +105,26 @@ def fit_background(frames: PreparedFrames, stride: int) -> Background | None:
     middle, low = plain.mean(axis=0).ravel(), np.quantile(plain, 0.02, axis=0).ravel()
     offset_share = np.cov(middle, low)[0, 1] / max(middle.var(ddof=1), 1e-300) if is_lit else 1
     level = np.float32(1 - np.clip(offset_share, 0, 1)) * mean
-    return Background(frames.background, mean, level, ratio, bool(is_lit))
+    return Background(frames.background, mean, level, ratio, bool(is_lit), tilt)
 
 
 def is_swapped(frames: np.ndarray, background: np.ndarray, support: np.ndarray) -> bool:
     """Whether the structure in which two mean maps differ lies in the background's."""
-    slopes = gradient(ndimage.gaussian_filter(np.stack([frames, background]), 1, axes=(1, 2)), 2)
-    change = (slopes[:, 0] - slopes[:, 1]) * support
-    energy = (change**2).sum() + 1e-300
-    # With the target in the frames, this share is 1 but for the pattern that lies under it.
-    share = (change * slopes[:, 0]).sum() / energy
-    spectra = fft.rfft2(change).conj() * fft.rfft2(slopes[:, 0])
-    chance = fft.irfft2(spectra.sum(axis=0), frames.shape).std()
-    return bool(share < min(0.4, 1 - 4 * chance / energy))
+    change = frames - background
+    change = change - np.median(change[~support] if not support.all() else change)
+    change, seen = (
+        fft.dctn(m, norm="ortho").ravel()
+        for m in (ndimage.gaussian_filter(change, 0.7) * support, frames)
+    )
+    down, across = (np.arange(side) / side for side in frames.shape)
+    # Each band counts by the pattern that it holds. The widest is the light's own level and slope.
+    bands = np.ceil(np.hypot(down[:, None], across).ravel() * min(frames.shape) / 3).astype(int)
+    power = (np.bincount(bands, seen**2) / np.bincount(bands).clip(min=1))[bands] + 1e-300
+    weights = change / power * (bands > 0) * (np.hypot(down[:, None], across).ravel() < 0.5)
+    # With the target in the frames, this share is 1, give or take the pattern that lies under it.
+    energy = weights @ fft.dctn(frames - background, norm="ortho").ravel() + 1e-300
+    share, error = weights @ seen / energy, np.sqrt(weights**2 @ power) / abs(energy)
+    return bool(1 - 2 * share > 8 * error**2 and share < 0.4)
 
 
 def pattern_gain(

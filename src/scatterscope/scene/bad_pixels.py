@@ -102,10 +102,10 @@ def rising(sample: np.ndarray) -> np.ndarray:
     return (steps >= 0).all(axis=0) & (np.count_nonzero(steps, axis=0) >= 8)
 
 
-def _stuck(sample: np.ndarray, constant: np.ndarray) -> np.ndarray:
+def _stuck(sample: np.ndarray, constant: np.ndarray, text: np.ndarray) -> np.ndarray:
     """Constant areas, unless light reaches their value gradually: then it is dark, or clipped."""
     areas, count = ndimage.label(constant, np.ones((3, 3)))
-    owner = ndimage.maximum_filter(areas, 3) * ~constant
+    owner = ndimage.maximum_filter(areas, 3) * ~constant * ~text
     rim = np.flatnonzero(owner)
     values = np.zeros(count + 1)
     values[areas[constant]] = sample[0][constant]
@@ -123,6 +123,27 @@ def _stuck(sample: np.ndarray, constant: np.ndarray) -> np.ndarray:
         )
     )
     return constant & ~reached[areas]
+
+
+def _printed(ordered: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Text that the camera prints into the frames, and its box, from each pixel's sorted values.
+
+    Its pixels sit at one ink value in some frames, and far from that in all the others.
+    """
+    inked = ordered == ordered[-1]
+    below = np.where(inked, ordered[0], ordered).max(axis=0)
+    noise = np.maximum(below - ordered[0], 4 * np.median(spread))
+    strokes = inked[-3] & ~inked[0] & (ordered[-1] - below > 3 * noise) & (noise > 0)
+    if strokes.sum() < 6:
+        return np.zeros_like(strokes)
+    ink = np.median(ordered[-1][strokes])
+    strokes &= ordered[-1] == ink
+    near = ndimage.maximum_filter(strokes, (7, 15))
+    letters = ndimage.maximum_filter(near & inked[-1] & (ordered[-1] == ink), 3)
+    found = np.zeros_like(strokes)
+    for box in ndimage.find_objects(ndimage.label(letters)[0]):
+        found[box] = strokes[box].sum() >= 3 or found[box].any() or near[box].all()
+    return found
 
 
 def _written_in_rim(middle: np.ndarray, spread: np.ndarray) -> np.ndarray:
@@ -150,7 +171,9 @@ def unlit_pixels(sample: np.ndarray) -> dict[str, np.ndarray]:
     ordered = np.sort(sample, axis=0)
     low, middle, high = ordered[[len(sample) // 10, len(sample) // 2, -1 - len(sample) // 10]]
     constant, spread = (ordered[0] == ordered[-1]) & ~missing, (high - low) / 2.56
-    found["masked_pixels"] = missing | (_stuck(sample, constant) if spread.any() else False)
+    text = _printed(ordered, spread)
+    if spread.any():
+        found["masked_pixels"] = missing | (_stuck(sample, constant, text) & ~text)
     # A counter is far too smooth in time, and a time stamp's fast digits are far too wild.
     bends = np.sort(np.abs(np.diff(sample, 2, axis=0)), axis=0)[len(sample) // 2]
     smooth = np.zeros_like(missing)
@@ -161,7 +184,12 @@ def unlit_pixels(sample: np.ndarray) -> dict[str, np.ndarray]:
         )
         smooth |= NOISE_RATIO**2 * bends < _beside(bends, axis, np.minimum)
     # Rare counts are smooth too, but sit at their lowest value, and clipped ones at their highest.
-    found["counter_pixels"] |= smooth & (low < middle) & (middle < high)
+    # Compression makes light smooth in places, but never lets it range beyond its neighbours.
+    apart = spread > 2 * ndimage.median_filter(spread, 5) if smooth.any() else smooth
+    rim = np.pad(
+        np.zeros((len(smooth) - 2, smooth.shape[1]), bool), ((1, 1), (0, 0)), constant_values=True
+    )
+    found["counter_pixels"] |= text | (smooth & (low < middle) & (middle < high) & (apart | rim))
     found["counter_pixels"] |= _written_in_rim(middle, spread) & (spread > 0).any()
     found["counter_pixels"] &= ~found["masked_pixels"]
     return found

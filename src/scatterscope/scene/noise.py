@@ -225,7 +225,7 @@ def without_misfits(
 def _calmed(noise: Noise) -> Noise:
     fitted = noise.fitted
     weights = noise.weights(fitted.mean)
-    unknowns, bare, kept = fit_unknowns(fitted, noise.raw, weights)
+    unknowns, bare, kept = fit_unknowns(fitted, noise.raw, weights, noise.spectrum)
     move_modes(fitted, bare, kept)
     series = _smoothest(fitted, bare)
     return dataclasses.replace(
@@ -247,6 +247,15 @@ def fit_noise(fitted: Fitted, separate: bool) -> Noise:
             noise = _calmed(better)
     if not fitted.is_image:
         return _with_common_modes(noise)
+    found = _with_spectrum(noise)
+    # Correlated noise is larger along the unknowns than was taken, which dents its own spectrum.
+    for _ in range(2 * (separate and found.spectrum is not None and found.spectrum.max() > 2)):
+        found = _with_spectrum(_calmed(dataclasses.replace(noise, spectrum=found.spectrum)))
+    return found
+
+
+def _with_spectrum(noise: Noise) -> Noise:
+    fitted = noise.fitted
     count = max(40, 3_000_000 // fitted.live.size)
     some = thinned(np.arange(len(noise.calm)), count, runs=20)
     powers = _half_powers(cosines(noise.calm[some]), np.arange(len(some)) * 20 // len(some))
@@ -255,7 +264,7 @@ def fit_noise(fitted: Fitted, separate: bool) -> Noise:
     white = rows @ fitted.live @ columns.T + 1e-3
     spectrum, kept = smoothed(powers[0] / white, powers[1] / white, np.ones_like(fitted.live))
     if np.ptp(spectrum) < 0.02 * spectrum.mean():
-        return noise
+        return dataclasses.replace(noise, spectrum=None)
     spectrum = (spectrum / spectrum.mean()).clip(min=QUIETEST_WAVE)
     return dataclasses.replace(noise, spectrum=spectrum, optimism=noise.optimism + kept)
 

@@ -81,8 +81,8 @@ def misfit_findings(frames: PreparedFrames, places: np.ndarray, labelled: bool) 
     code, cause = "outlying_frames", "lie far outside the noise of the others"
     if labelled:
         code, cause = "stray_labels", "do not look like the others with such labels"
-    message = f"{len(places):,} frames of {frames.name} {cause}: {numbers}. They were left out."
-    return [Finding(code, message + " Check their labels." * labelled)]
+    message = f"Frames of {frames.name} that {cause}, {len(places):,} in all: {numbers}."
+    return [Finding(code, message + " They were left out." + " Check their labels." * labelled)]
 
 
 def sample_findings(frames: int, correlation_time: float, rough: bool = True) -> list[Finding]:
@@ -97,9 +97,8 @@ def sample_findings(frames: int, correlation_time: float, rough: bool = True) ->
         findings.append(Finding("correlated_frames", message))
     if effective < 1000 and (rough or effective < 100 or correlation_time > 1.25):
         message = (
-            f"The frames are worth only {effective:,.0f} independent ones. That shows the "
-            "information in their mean, but little of any in their fluctuations, so in speckle the "
-            "true bound may lie lower. More frames narrow the interval."
+            f"The frames are worth {effective:,.0f} independent ones. More would narrow the "
+            "interval and, if the noise is speckle, may show information that lowers the bound."
         )
         findings.append(Finding("few_frames", message))
     return findings

@@ -160,7 +160,7 @@ def choose_form(offsets: np.ndarray, values: np.ndarray) -> tuple[Spline | Desig
     series = signal_series(values, np.lexsort(offsets.T)).astype(np.float32)
     if offsets.shape[1] == 1 and _levels(offsets[:, 0]) >= FEWEST_KNOTS:
         return crowded_spline(offsets[:, 0], series.astype(float)), np.arange(len(offsets))
-    designs = _fitting(candidates(offsets, fewest=40 * offsets.shape[1] ** 2), series[:, :8])
+    designs = _fitting(candidates(offsets, fewest=16 * offsets.shape[1] ** 2), series[:, :8])
     design = min(designs, key=lambda design: design.slope_noise)
     curved = [design for design in designs if design.squares]
     for _ in range(3 if len(curved) > 1 else 0):

@@ -7,8 +7,9 @@ import numpy as np
 from scipy import ndimage
 
 from scatterscope.scene.design import Design
+from scatterscope.scene.jitter import jitters, lateral_steps, next_shifts, shifted_means
 from scatterscope.scene.noise import Noise, pooled_law, without_misfits
-from scatterscope.scene.noise_law import Link
+from scatterscope.scene.noise_law import Link, fit_noise_law
 from scatterscope.scene.response import Response, choose_form, frame_noise, plain_residuals
 from scatterscope.scene.shift import shift_slopes
 from scatterscope.scene.spline import Spline
@@ -57,6 +58,8 @@ class Scan:
     leverage: float
     #: The residuals of `response`, which is that of the `link` of the mean if there is one.
     residuals: np.ndarray
+    #: (sample, parameter): how much of each parameter the undone sideways motion was worth.
+    removed: np.ndarray
     link: Link | None = None
 
     def blocks(self, correlation_time: float, count: int | None = None) -> np.ndarray:
@@ -97,28 +100,54 @@ class Scan:
         return (levels if len(levels) <= most else evenly)[:, None]
 
 
+def _steadied(recording: Recording, form: Spline | Design) -> tuple[Response, np.ndarray | float]:
+    """The response to frames whose sideways motion has been undone, and what that took off them."""
+    offsets, frames, live = recording.offsets, recording.frames, recording.live
+    response, moved = (
+        Response(form, offsets, frames.reshape(len(frames), -1)),
+        np.zeros_like(frames[:1]),
+    )
+    if min(live.shape) < SMALLEST_IMAGE:
+        return response, 0.0
+    shifts, some = np.zeros((len(frames), 2)), np.s_[:: max(1, frames.size // 500_000)]
+    for turn in range(6):
+        means = plain_residuals(response)[0].reshape(frames.shape)
+        residuals, total = frames - means - moved, means + moved
+        law = fit_noise_law(
+            total[some][:, live, None], residuals[some][:, live, None] ** 2, len(frames)
+        )
+        if not turn and not jitters(*lateral_steps(residuals[some], total[some], live, law)):
+            return response, 0.0
+        steps, errors = lateral_steps(residuals, total, live, law)
+        before, shifts = shifts, next_shifts(shifts, steps, errors)
+        moved = (shifted_means(means, shifts, law) - means) * live
+        response = Response(form, offsets, (frames - moved).reshape(len(frames), -1))
+        if turn > 1 and np.abs(shifts - before).mean() < 0.008:
+            break
+    return response, moved
+
+
 def _scan(recording: Recording, form: Spline | Design) -> Scan:
     offsets, (count, *shape) = recording.offsets, recording.frames.shape
-    response = Response(form, offsets, recording.frames.reshape(count, -1))
+    response, moved = _steadied(recording, form)
     means, residuals, leverage = plain_residuals(response)
     own = frame_noise(response, residuals) if isinstance(form, Spline) else None
     noise, leverage = own or (residuals, leverage)
-    shifts = None
-    if min(shape) >= SMALLEST_IMAGE:
-        shifts = shift_slopes(response.coefficients.reshape(-1, *shape)).reshape(
-            len(response.coefficients), -1
-        )
+    seen = means.reshape(count, *shape)
+    removed = np.zeros(offsets.shape)
+    if isinstance(moved, np.ndarray):
+        seen, along = seen + moved, response.at(offsets, 1)
+        removed = (along @ moved.reshape(count, -1, 1))[..., 0] / ((along**2).sum(axis=2) + 1e-30)
 
     def slopes(index: np.ndarray) -> np.ndarray:
-        maps = response.at(offsets[index], 1)
-        if shifts is not None:
-            lateral = response.basis(offsets[index]).astype(np.float32) @ shifts
-            maps = np.concatenate([maps, lateral.reshape(len(index), 2, -1)], axis=1)
-        return maps.reshape(len(index), -1, *shape)
+        maps = response.at(offsets[index], 1).reshape(len(index), -1, *shape)
+        if min(shape) < SMALLEST_IMAGE:
+            return maps
+        return np.concatenate([maps, shift_slopes(seen[index])], axis=1)
 
     fitted = Fitted(
         noise.reshape(count, *shape),
-        means.reshape(count, *shape),
+        seen,
         slopes,
         recording.live,
         recording.times,
@@ -126,11 +155,11 @@ def _scan(recording: Recording, form: Spline | Design) -> Scan:
         np.lexsort(offsets.T),
     )
     if isinstance(form, Spline) or not fitted.is_image:
-        return Scan(recording, response, fitted, leverage, residuals)
+        return Scan(recording, response, fitted, leverage, residuals, removed)
     link = Link.of(pooled_law(fitted, fitted.residuals), float(means.max()))
     slope = link.slope(means)
     linked = Response(form, offsets, link(means) + slope * (response.values - means))
-    return Scan(recording, linked, fitted, leverage, slope * residuals, link)
+    return Scan(recording, linked, fitted, leverage, slope * residuals, removed, link)
 
 
 def far_labels(labels: np.ndarray) -> np.ndarray:
@@ -146,9 +175,13 @@ def fit_scan(recording: Recording, screen: bool = True) -> tuple[Scan, np.ndarra
     for remaining in (2, 1, 0):
         part = recording.only(index := np.flatnonzero(usable))
         pixels = part.frames.reshape(len(index), -1)
-        form, members = choose_form(
-            part.offsets, pixels if part.live.all() else pixels[:, part.live.ravel()]
-        )
+        lit = part.live.ravel() if not part.live.all() else np.s_[:]
+        form, members = choose_form(part.offsets, pixels[:, lit])
+        if isinstance(form, Spline) and isinstance(
+            (steady := _steadied(part, form))[1], np.ndarray
+        ):
+            # The motion has hidden detail from the first choice.
+            form, members = choose_form(part.offsets, steady[0].values[:, lit])
         part = part.only(members)
         if not screen:
             return _scan(part, form), np.zeros(0, int)

@@ -113,7 +113,7 @@ def _findings(frames: PreparedFrames, faults: _Faults, kept: np.ndarray) -> list
         if mask.any():
             row, column = np.argwhere(mask)[0]
             message = (
-                f"{mask.sum():,} pixels of {frames.name} {_PIXELS[code]}, the first at x = "
+                f"Pixels of {frames.name} that {_PIXELS[code]}: {mask.sum():,}, the first at x = "
                 f"{frames.region.x + column}, y = {frames.region.y + row}. They were left out."
             )
             findings.append(Finding(code, message))
@@ -126,14 +126,19 @@ def _findings(frames: PreparedFrames, faults: _Faults, kept: np.ndarray) -> list
                 else "They were left out"
             )
             message = (
-                f"{mask.sum():,} frames of {frames.name} {_FRAMES[code]}: {numbers}. {action}."
+                f"Frames of {frames.name} that {_FRAMES[code]}, {mask.sum():,} in all: {numbers}. "
+                f"{action}."
             )
             findings.append(Finding(code, message))
     return findings
 
 
 def _cleaned(
-    frames: PreparedFrames, faults: _Faults, bad: np.ndarray, background: PreparedFrames | None
+    frames: PreparedFrames,
+    faults: _Faults,
+    bad: np.ndarray,
+    shared: np.ndarray,
+    background: PreparedFrames | None,
 ) -> PreparedFrames:
     kept = ~np.logical_or.reduce(list(faults.frames.values()))
     whole = ("blank_frames", "half_written_frames", "repeated_frames")
@@ -143,7 +148,8 @@ def _cleaned(
         raise InputError(f"{frames.name}: every frame is blank, half written or full of NaN.")
     repairs = None
     if bad.any() or faults.spoiled:
-        repairs = Repairs(bad, repair(faults.mean, bad).astype(np.float32), faults.spoiled)
+        fill = np.where(bad, repair(shared, bad), faults.mean)
+        repairs = Repairs(bad, fill.astype(np.float32), faults.spoiled)
     return frames.cleaned(kept, _findings(frames, faults, kept), repairs, background)
 
 
@@ -163,15 +169,19 @@ def screen_together(sets: list[PreparedFrames], *, alike: bool = True) -> list[P
     for first, second in pairs:
         if first.shares_frames(second):
             raise InputError(
-                f"{first.name} and {second.name} hold the same frames, but must be separate "
-                "recordings. Check that no file is given twice."
+                f"{first.name} holds the same frames as another input, {second.name}, but they "
+                "must be separate recordings. Check that no file is given twice."
             )
     bad = np.logical_or.reduce([m for fault in faults.values() for m in fault.pixels.values()])
 
-    def cleaned(frames: PreparedFrames | None) -> PreparedFrames | None:
-        return frames and _cleaned(frames, faults[id(frames)], bad, cleaned(frames.background))
-
-    return [_cleaned(f, faults[id(f)], bad, cleaned(f.background)) for f in sets]
+    # Stand-ins that differed between the sets would tell them apart, and have no noise.
+    common = np.mean([faults[id(frames)].mean for frames in sets], axis=0)
+    cleaned = []
+    for frames in sets:
+        plain, own = frames.background, faults[id(frames)]
+        plain = plain and _cleaned(plain, faults[id(plain)], bad, faults[id(plain)].mean, None)
+        cleaned.append(_cleaned(frames, own, bad, common, plain))
+    return cleaned
 
 
 def screen(frames: PreparedFrames, *, alike: bool = True) -> PreparedFrames:

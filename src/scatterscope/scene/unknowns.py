@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
+from scipy import fft, ndimage
 
 from scatterscope.scene.spline import principal_series
 
@@ -84,10 +84,10 @@ def _own(maps: np.ndarray, index: np.ndarray) -> np.ndarray:
 
 
 def fit_unknowns(
-    fitted: Fitted, z: np.ndarray, weights: np.ndarray
+    fitted: Fitted, z: np.ndarray, weights: np.ndarray, spectrum: np.ndarray | None = None
 ) -> tuple[Unknowns, np.ndarray, np.ndarray]:
     """The unknowns in `z`, the residuals times `weights`; `z` without them; and their part of `z`,
-    brought down to the size of noise."""
+    brought down to the size of noise, whose cosines have the variances `spectrum`."""
     level = float(fitted.mean[0][fitted.live].min())
     bare, kept = np.empty((2, len(z), z[0].size), np.float32)
     size = int(np.clip(2**19 // z[0].size, 40, 400))
@@ -100,7 +100,15 @@ def fit_unknowns(
         shared = len(design) == 1
         products = pixels @ design[0].T if shared else (design @ pixels[..., None])[..., 0]
         scores = (inverse @ products[..., None])[..., 0]
-        small = scores / np.sqrt((scores**2).mean(axis=0)).clip(min=1)
+        usual = 1.0
+        if spectrum is not None:
+            axes = (inverse[len(design) // 2] @ design[len(design) // 2]).reshape(
+                -1, *spectrum.shape
+            )
+            usual = (fft.dctn(axes, axes=(1, 2), norm="ortho") ** 2 * spectrum).sum(
+                axis=(1, 2)
+            ) + 1e-9
+        small = scores / np.sqrt((scores**2).mean(axis=0) / usual).clip(min=1)
         steps = (np.stack([scores, small], axis=1) @ inverse).astype(np.float32)
         parts = (steps.swapaxes(0, 1) @ design[0]) if shared else (steps @ design).swapaxes(0, 1)
         bare[index], kept[index] = pixels - parts[0], parts[1]

@@ -64,10 +64,10 @@ def step_findings(samples: Samples, kept: np.ndarray, unchecked: bool) -> list[F
                 f"about {min(share, 1 / share):.0%} of the information. Use steps under a third of "
                 "the target's width or, for a position, frames of the target at rest alone."
             )
-        if abs(1 - share) > 0.02:
+        if abs(1 - share) > 0.025:
             message = (
-                f"The steps in {name} keep about {share:.0%} of the information. The bound is "
-                "corrected for that, and its interval widened. Smaller steps need no correction."
+                f"The spacing of the values of {name} keeps about {share:.0%} of the "
+                "information. The bound is corrected for that, and its interval widened."
             )
             findings.append(Finding("coarse_step", message))
     if unchecked:
