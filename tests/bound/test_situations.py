@@ -203,6 +203,51 @@ def test_a_stage_that_misses_its_labels_adds_no_noise():
     assert "correlated_frames" not in codes(result)
 
 
+def test_a_bead_that_jitters_during_a_scan_keeps_its_bound_on_depth():
+    x = np.random.default_rng(0).normal(0, 0.3, len(Z))
+    frames = counts(10 + astigmatic(Z, x=x))
+    result = estimate_bound(frames, labels=pd.DataFrame({"z": Z}), parameter="z", at=200)
+    assert result.crb == pytest.approx(true_bound(lambda z: 10 + astigmatic(z), 200), rel=0.15)
+    assert "correlated_frames" not in codes(result)
+
+
+def test_a_line_that_moves_along_a_long_spectrum_has_its_bound():
+    def rate(place):
+        return 50 + 2000 / (1 + (np.arange(2048) - 1000.3 - np.asarray(place)[..., None]) ** 2 / 9)
+
+    labels = pd.DataFrame({"l": np.linspace(-10, 10, 600)})
+    result = estimate_bound(counts(rate(labels["l"])), labels=labels, parameter="l", learn=False)
+    assert result.crb == pytest.approx(true_bound(rate, 0), rel=0.15)
+    assert "correlated_frames" not in codes(result)
+
+
+@pytest.mark.parametrize("fault", ["dead pixel", "printed number"])
+def test_what_is_not_light_does_not_tell_two_sets_apart(fault):
+    sets = counts(spot()(0, 0), 400).reshape(2, 200, 20, 20)
+    if fault == "dead pixel":
+        sets[..., 0, 0] = 0
+    else:
+        font = np.random.default_rng(0).random((10, 5, 3)) > 0.45
+        for place, power in enumerate((100, 10, 1)):
+            digits = np.arange(400).reshape(2, 200) // power % 10
+            sets[..., 1:6, 1 + 4 * place : 4 + 4 * place] = 4000 * font[digits]
+    assert estimate_bound(minus=sets[0], plus=sets[1], step=1, learn=False).crb == (None,)
+
+
+def test_a_textured_background_may_be_lit_with_a_gradient_but_not_swapped():
+    grains = ndimage.gaussian_filter(np.random.default_rng(3).normal(size=(32, 32)), 1)
+    texture = 100 * np.exp(0.3 * grains / grains.std())
+
+    def rate(x, y):
+        return texture + 8000 * gaussian_spot(32, x, y, 1.8)
+
+    lit, plain = counts(rate(0, 0), 400), counts(texture * np.linspace(0.85, 1.15, 32), 400, 1)
+    result = estimate_bound(lit, background=plain)
+    assert result.crb == pytest.approx(true_bound(rate, [0, 0]), rel=0.04)
+    with pytest.raises(InputError, match="Swap the two"):
+        estimate_bound(plain, background=lit)
+
+
 def test_brightness_counts_for_a_parameter_that_is_no_shift_and_its_share_is_named():
     def rate(change):
         return 10 + 2000 * (1 + change) * gaussian_spot(16, 0, 0, 1.5 + change)

@@ -128,9 +128,11 @@ def matched_filters(
     """
     weights = (noise.weights(mean) * allowed).astype(np.float32)
     slopes = slopes.astype(np.float32, copy=False)
-    if not noise.fitted.is_image:
-        return Filters(noise, weights, None, noise.whiten(slopes * weights))
     zones = _distance_zones(slopes * weights)
+    if not noise.fitted.is_image:
+        white = noise.whiten(slopes * weights)
+        zone, unseen = _last_worthwhile(_sums(_products(white), zones))
+        return Filters(noise, weights * (zones <= zone), None, white * (zones <= zone), unseen)
     height, width = zones.shape
     down, across = np.pi * np.arange(height)[:, None] / height, np.pi * np.arange(width) / width
     bands = (np.hypot(down, across) / max(BAND, 1.5 * np.pi / min(height, width))).astype(int)

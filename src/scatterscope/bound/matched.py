@@ -8,10 +8,12 @@ import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 
 from scatterscope.bound.filters import Filters
 from scatterscope.bound.information import Fit, Information
 from scatterscope.scene.noise import cosines, far_share
+from scatterscope.scene.shift import shift_slopes
 from scatterscope.stats.jackknife import others, standard_error
 
 #: Motion is told from noise if this share of a filter's pairs of pixels lie more than a grain of
@@ -85,18 +87,22 @@ def apply_filters(
     return Outputs(index, block, values, predicted, measured if apart else None, grain, reach)
 
 
-def _flicker_weights(filters: Filters, mean: np.ndarray) -> np.ndarray:
-    """The filters, less what flicker of brightness and floor would put into them."""
+def _flicker_weights(filters: Filters, mean: np.ndarray, jitter: np.ndarray | None) -> np.ndarray:
+    """The filters, less what flicker of brightness and floor, and `jitter`, would put into them."""
     noise, white = filters.noise, filters.white
     if noise.unknowns is None:
         return white
     flicker = noise.unknowns.flicker(len(noise.raw) / noise.correlation_time)
+    maps = np.stack([mean - noise.unknowns.level, np.ones_like(mean)]) * noise.weights(mean)
+    maps = noise.whiten(maps.astype(np.float32))
+    if jitter is not None and jitter.any():
+        flicker = linalg.block_diag(flicker, np.diag(jitter))
+        maps = np.concatenate([maps, filters.of(shift_slopes(mean))])
     if not flicker.any():
         return white
-    maps = np.stack([mean - noise.unknowns.level, np.ones_like(mean)]) * noise.weights(mean)
-    design = noise.whiten(maps.astype(np.float32)).reshape(2, -1).astype(float)
+    design = maps.reshape(len(maps), -1).astype(float)
     # Woodbury's identity for Σ + D Λ Dᵀ, in a form that needs no inverse of Λ.
-    core = flicker @ np.linalg.inv(np.eye(2) + design @ design.T @ flicker)
+    core = flicker @ np.linalg.inv(np.eye(len(design)) + design @ design.T @ flicker)
     pixels = white.reshape(*white.shape[:2], -1)
     return (pixels - pixels @ design.T @ core @ design).reshape(white.shape).astype(np.float32)
 
@@ -109,14 +115,20 @@ def _products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def matched_information(
-    filters: Filters, mean: np.ndarray, outputs: Outputs, squares: np.ndarray, leverage: float
+    filters: Filters,
+    mean: np.ndarray,
+    outputs: Outputs,
+    squares: np.ndarray,
+    leverage: float,
+    jitter: np.ndarray | None = None,
 ) -> Information:
     """`squares` are the (frame, parameter) measurements of the variance of the `outputs`.
 
     `leverage` is the share of a frame's noise that the fitted mean takes up, were they independent.
+    `jitter` is the variance of a sideways motion that is not the parameter.
     """
     noise, white, blocks = filters.noise, filters.white, len(filters.white)
-    weights = _flicker_weights(filters, mean)
+    weights = _flicker_weights(filters, mean, jitter)
     slopes = _products(others(weights), white)
     fisher, gram = slopes.mean(axis=0), _products(others(weights), others(white)).mean(axis=0)
 

@@ -173,11 +173,14 @@ class ScanModel:
             values = outputs.values + self.scan.removed[outputs.index] * self.effects.is_shift
             scatter = excess_variance(values, squares, frames)
         mean = self.scan.mean(point)
-        found = matched_information(filters, mean, outputs, squares, self.scan.leverage)
-        shared = 0.0
+        jitter = None if self.effects.is_shift.any() else self.scan.jitter
+        found = matched_information(filters, mean, outputs, squares, self.scan.leverage, jitter)
+        # The response has taken up the motion's mean about each label, which errs its slope.
+        weights = self.scan.response.basis(point[None], 1)[0] @ self.scan.response.solver
+        shared = 4 * np.linalg.norm(weights * self.scan.removed.T, axis=1) * self.effects.is_shift
         if self.label_variance:
             # Twice the standard error that this leaves in the squared slope.
-            shared = 4 * np.sqrt(
+            shared += 4 * np.sqrt(
                 self.label_variance * (self.scan.response.stencil(point).slopes ** 2).sum()
             )
         found = found.widened(shared, shared)

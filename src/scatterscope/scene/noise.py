@@ -233,14 +233,18 @@ def _calmed(noise: Noise) -> Noise:
     )
 
 
+def _refitted(noise: Noise) -> Noise:
+    weights = noise.weights(noise.fitted.mean)
+    return _pixel_noise(noise.fitted, noise.calm / np.where(weights > 0, weights, np.inf))
+
+
 def fit_noise(fitted: Fitted, separate: bool) -> Noise:
     """With `separate`, motion, flicker and a few common modes are not counted as noise."""
     noise = _pixel_noise(fitted, fitted.residuals)
     if separate:
         noise, means = _calmed(noise), fitted.mean[:: max(1, len(fitted.mean) // 20)]
         for _ in range(3):
-            weights = noise.weights(fitted.mean)
-            better = _pixel_noise(fitted, noise.calm / np.where(weights > 0, weights, np.inf))
+            better = _refitted(noise)
             change = (better.weights(means) + 1e-30) / (noise.weights(means) + 1e-30)
             if np.quantile(np.abs(change - 1), 0.998) < 0.04:
                 break
@@ -250,7 +254,8 @@ def fit_noise(fitted: Fitted, separate: bool) -> Noise:
     found = _with_spectrum(noise)
     # Correlated noise is larger along the unknowns than was taken, which dents its own spectrum.
     for _ in range(2 * (separate and found.spectrum is not None and found.spectrum.max() > 2)):
-        found = _with_spectrum(_calmed(dataclasses.replace(noise, spectrum=found.spectrum)))
+        better = dataclasses.replace(_refitted(_calmed(found)), spectrum=found.spectrum)
+        found = _with_spectrum(_calmed(better))
     return found
 
 

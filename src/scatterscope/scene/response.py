@@ -157,7 +157,14 @@ def _levels(labels: np.ndarray) -> int:
 
 def choose_form(offsets: np.ndarray, values: np.ndarray) -> tuple[Spline | Design, np.ndarray]:
     """The form for (sample, pixel) `values`, about offset zero, and the samples that it covers."""
-    series = signal_series(values, np.lexsort(offsets.T)).astype(np.float32)
+    order = np.lexsort(offsets.T)
+    # Pixels that only hold noise would hide the finer components of those that change.
+    some = order[:: max(1, len(order) // 2000)]
+    changing = values[some].var(axis=0) > np.diff(values[some], axis=0).var(axis=0) * (
+        0.5 + 2 / np.sqrt(len(some))
+    )
+    values_that_change = values[:, changing] if 4 <= changing.sum() < changing.size / 2 else values
+    series = signal_series(values_that_change, order).astype(np.float32)
     if offsets.shape[1] == 1 and _levels(offsets[:, 0]) >= FEWEST_KNOTS:
         return crowded_spline(offsets[:, 0], series.astype(float)), np.arange(len(offsets))
     designs = _fitting(candidates(offsets, fewest=16 * offsets.shape[1] ** 2), series[:, :8])

@@ -60,6 +60,8 @@ class Scan:
     residuals: np.ndarray
     #: (sample, parameter): how much of each parameter the undone sideways motion was worth.
     removed: np.ndarray
+    #: The variance of that motion along x and y.
+    jitter: np.ndarray
     link: Link | None = None
 
     def blocks(self, correlation_time: float, count: int | None = None) -> np.ndarray:
@@ -100,42 +102,45 @@ class Scan:
         return (levels if len(levels) <= most else evenly)[:, None]
 
 
-def _steadied(recording: Recording, form: Spline | Design) -> tuple[Response, np.ndarray | float]:
-    """The response to frames whose sideways motion has been undone, and what that took off them."""
+def _steadied(
+    recording: Recording, form: Spline | Design
+) -> tuple[Response, np.ndarray | None, np.ndarray]:
+    """The response to frames whose sideways motion has been undone, what that took off them if
+    anything, and the variance of the motion."""
     offsets, frames, live = recording.offsets, recording.frames, recording.live
     response, moved = (
         Response(form, offsets, frames.reshape(len(frames), -1)),
         np.zeros_like(frames[:1]),
     )
     if min(live.shape) < SMALLEST_IMAGE:
-        return response, 0.0
+        return response, None, np.zeros(2)
     shifts, some = np.zeros((len(frames), 2)), np.s_[:: max(1, frames.size // 500_000)]
-    for turn in range(6):
+    for turn in range(9):
         means = plain_residuals(response)[0].reshape(frames.shape)
         residuals, total = frames - means - moved, means + moved
         law = fit_noise_law(
             total[some][:, live, None], residuals[some][:, live, None] ** 2, len(frames)
         )
         if not turn and not jitters(*lateral_steps(residuals[some], total[some], live, law)):
-            return response, 0.0
+            return response, None, np.zeros(2)
         steps, errors = lateral_steps(residuals, total, live, law)
         before, shifts = shifts, next_shifts(shifts, steps, errors)
         moved = (shifted_means(means, shifts, law) - means) * live
         response = Response(form, offsets, (frames - moved).reshape(len(frames), -1))
-        if turn > 1 and np.abs(shifts - before).mean() < 0.008:
+        if turn > 3 and np.abs(shifts - before).mean() < 0.004:
             break
-    return response, moved
+    return response, moved, shifts.var(axis=0)
 
 
 def _scan(recording: Recording, form: Spline | Design) -> Scan:
     offsets, (count, *shape) = recording.offsets, recording.frames.shape
-    response, moved = _steadied(recording, form)
+    response, moved, jitter = _steadied(recording, form)
     means, residuals, leverage = plain_residuals(response)
     own = frame_noise(response, residuals) if isinstance(form, Spline) else None
     noise, leverage = own or (residuals, leverage)
     seen = means.reshape(count, *shape)
     removed = np.zeros(offsets.shape)
-    if isinstance(moved, np.ndarray):
+    if moved is not None:
         seen, along = seen + moved, response.at(offsets, 1)
         removed = (along @ moved.reshape(count, -1, 1))[..., 0] / ((along**2).sum(axis=2) + 1e-30)
 
@@ -155,11 +160,11 @@ def _scan(recording: Recording, form: Spline | Design) -> Scan:
         np.lexsort(offsets.T),
     )
     if isinstance(form, Spline) or not fitted.is_image:
-        return Scan(recording, response, fitted, leverage, residuals, removed)
+        return Scan(recording, response, fitted, leverage, residuals, removed, jitter)
     link = Link.of(pooled_law(fitted, fitted.residuals), float(means.max()))
     slope = link.slope(means)
     linked = Response(form, offsets, link(means) + slope * (response.values - means))
-    return Scan(recording, linked, fitted, leverage, slope * residuals, removed, link)
+    return Scan(recording, linked, fitted, leverage, slope * residuals, removed, jitter, link)
 
 
 def far_labels(labels: np.ndarray) -> np.ndarray:
@@ -177,9 +182,7 @@ def fit_scan(recording: Recording, screen: bool = True) -> tuple[Scan, np.ndarra
         pixels = part.frames.reshape(len(index), -1)
         lit = part.live.ravel() if not part.live.all() else np.s_[:]
         form, members = choose_form(part.offsets, pixels[:, lit])
-        if isinstance(form, Spline) and isinstance(
-            (steady := _steadied(part, form))[1], np.ndarray
-        ):
+        if isinstance(form, Spline) and (steady := _steadied(part, form))[1] is not None:
             # The motion has hidden detail from the first choice.
             form, members = choose_form(part.offsets, steady[0].values[:, lit])
         part = part.only(members)

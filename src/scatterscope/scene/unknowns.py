@@ -100,15 +100,14 @@ def fit_unknowns(
         shared = len(design) == 1
         products = pixels @ design[0].T if shared else (design @ pixels[..., None])[..., 0]
         scores = (inverse @ products[..., None])[..., 0]
-        usual = 1.0
+        excess = np.sqrt((scores**2).mean(axis=0)).clip(min=1)
         if spectrum is not None:
             axes = (inverse[len(design) // 2] @ design[len(design) // 2]).reshape(
                 -1, *spectrum.shape
             )
-            usual = (fft.dctn(axes, axes=(1, 2), norm="ortho") ** 2 * spectrum).sum(
-                axis=(1, 2)
-            ) + 1e-9
-        small = scores / np.sqrt((scores**2).mean(axis=0) / usual).clip(min=1)
+            usual = (fft.dctn(axes, axes=(1, 2), norm="ortho") ** 2 * spectrum).sum(axis=(1, 2))
+            excess = np.sqrt((scores**2).mean(axis=0) / (usual + 1e-9)).clip(min=0.1)
+        small = scores / excess
         steps = (np.stack([scores, small], axis=1) @ inverse).astype(np.float32)
         parts = (steps.swapaxes(0, 1) @ design[0]) if shared else (steps @ design).swapaxes(0, 1)
         bare[index], kept[index] = pixels - parts[0], parts[1]
