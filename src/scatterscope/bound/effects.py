@@ -29,6 +29,8 @@ class Effects:
 
     shift_share: np.ndarray
     pixels_per_unit: np.ndarray
+    #: The size of the fitted shift, in pixels for each unit, whether or not it stands out.
+    rate: np.ndarray
     light_changes: np.ndarray
     brightness: np.ndarray
     bare: np.ndarray
@@ -95,4 +97,5 @@ def find_effects(
     totals = (slopes * (weights > 0)).sum(axis=(2, 3), dtype=float)
     changes = np.abs(totals.mean(axis=0)) > 5 * standard_error(totals)
     brightness = np.tensordot(amounts, patterns[moved:], 1).astype(np.float32)
-    return Effects(share, pace, changes, brightness, bare.clip(0, 1))
+    rate = np.linalg.norm(joint[..., :moved].mean(axis=0), axis=1)
+    return Effects(share, pace, rate, changes, brightness, bare.clip(0, 1))

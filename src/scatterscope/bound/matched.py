@@ -23,6 +23,8 @@ MANY_GRAINS, FEW_GRAINS, OVERWHELMING = 0.75, 0.15, 4
 MODEL_ERROR = 0.01
 #: What a stationary model of correlated noise may miss of J.
 UNSTATIONARY = 0.15
+#: The share of a sideways slope that can outlast its removal, as its own pattern is noisy too.
+LATERAL_LEAK = 0.06
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,6 +160,9 @@ def matched_information(
         weights=nothing,
     )
     doubt = np.full(len(fisher), MODEL_ERROR)
+    if jitter is not None and jitter.any():
+        plain = np.diag(_products(others(white), white).mean(axis=0))
+        doubt += (LATERAL_LEAK * (plain / (np.abs(np.diag(fisher)) + 1e-300) - 1)).clip(0, 0.8)
     terms = (others(weights) * white).mean(axis=0) / (np.abs(np.diag(fisher)) + 1e-300)[
         :, None, None
     ]

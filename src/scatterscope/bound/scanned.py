@@ -128,7 +128,17 @@ class ScanModel:
     def _effects(self, point: np.ndarray, slopes: np.ndarray) -> Effects:
         mean = self.scan.mean(point)
         weights = matched_filters(slopes, mean, self.noise).weights
-        return find_effects(slopes, mean, self.static, weights, self.scan.fitted.is_image)
+        effects = find_effects(slopes, mean, self.static, weights, self.scan.fitted.is_image)
+        # The response takes up the mean of any jitter about each label, which is no effect of it.
+        chance = np.linalg.norm(self._slope_weights(point), axis=1) * np.sqrt(
+            self.scan.jitter.sum()
+        )
+        return dataclasses.replace(
+            effects, shift_share=effects.shift_share * (effects.rate > 5 * chance)
+        )
+
+    def _slope_weights(self, point: np.ndarray) -> np.ndarray:
+        return self.scan.response.basis(point[None], 1)[0] @ self.scan.response.solver
 
     @cached_property
     def central(self) -> tuple[Filters, Outputs]:
@@ -176,7 +186,7 @@ class ScanModel:
         jitter = None if self.effects.is_shift.any() else self.scan.jitter
         found = matched_information(filters, mean, outputs, squares, self.scan.leverage, jitter)
         # The response has taken up the motion's mean about each label, which errs its slope.
-        weights = self.scan.response.basis(point[None], 1)[0] @ self.scan.response.solver
+        weights = self._slope_weights(point)
         shared = 4 * np.linalg.norm(weights * self.scan.removed.T, axis=1) * self.effects.is_shift
         if self.label_variance:
             # Twice the standard error that this leaves in the squared slope.

@@ -6,6 +6,7 @@ label, and never take the place of one.
 """
 
 import numpy as np
+from scipy import ndimage
 
 from scatterscope.scene.noise_law import Link, NoiseLaw
 from scatterscope.scene.shift import PAD, shift_matrices, shift_slopes
@@ -47,6 +48,18 @@ def jitters(steps: np.ndarray, errors: np.ndarray) -> bool:
     return bool(
         (np.median(steps**2, axis=0) / 0.455 > 2.5 * np.median(errors, axis=0) + LINEAR**2).any()
     )
+
+
+def is_white(residuals: np.ndarray, means: np.ndarray, live: np.ndarray, law: NoiseLaw) -> bool:
+    """Whether the `residuals` of neighbouring pixels are independent where the `means` slope.
+
+    Speckle, unlike motion, is still correlated once it has been aligned.
+    """
+    weights = live / np.sqrt(law(means))
+    steepness = (shift_slopes(means) ** 2).sum(axis=1) * weights**2
+    z = residuals * weights * np.sqrt(ndimage.uniform_filter(steepness, 3, axes=(1, 2)).clip(min=0))
+    neighbours = (z[:, 1:] * z[:, :-1]).sum() + (z[..., 1:] * z[..., :-1]).sum()
+    return bool(neighbours / 2 < 0.25 * (z * z).sum())
 
 
 def next_shifts(shifts: np.ndarray, steps: np.ndarray, errors: np.ndarray) -> np.ndarray:

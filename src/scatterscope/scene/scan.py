@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from scatterscope.scene.design import Design
-from scatterscope.scene.jitter import jitters, lateral_steps, next_shifts, shifted_means
+from scatterscope.scene.jitter import is_white, jitters, lateral_steps, next_shifts, shifted_means
 from scatterscope.scene.noise import Noise, pooled_law, without_misfits
 from scatterscope.scene.noise_law import Link, fit_noise_law
 from scatterscope.scene.response import Response, choose_form, frame_noise, plain_residuals
@@ -114,6 +114,7 @@ def _steadied(
     )
     if min(live.shape) < SMALLEST_IMAGE:
         return response, None, np.zeros(2)
+    plain = response
     shifts, some = np.zeros((len(frames), 2)), np.s_[:: max(1, frames.size // 500_000)]
     for turn in range(9):
         means = plain_residuals(response)[0].reshape(frames.shape)
@@ -123,6 +124,8 @@ def _steadied(
         )
         if not turn and not jitters(*lateral_steps(residuals[some], total[some], live, law)):
             return response, None, np.zeros(2)
+        if turn == 3 and not is_white(residuals[some], total[some], live, law):
+            return plain, None, np.zeros(2)
         steps, errors = lateral_steps(residuals, total, live, law)
         before, shifts = shifts, next_shifts(shifts, steps, errors)
         moved = (shifted_means(means, shifts, law) - means) * live

@@ -64,14 +64,19 @@ def typical_correlation_time(
 
 
 def revival(series: np.ndarray, times: np.ndarray) -> int | None:
-    """The lag after which the series comes round again, having decayed in between, if it does."""
+    """The lag after which the series comes round again, having decayed in between, if it does.
+
+    A few columns do so by chance, so it takes many.
+    """
+    if series.shape[1] < 20:
+        return None
     correlation = typical_autocorrelation(series, times)
     trough = np.fmin.accumulate(correlation)
     # The sampling error of ρ grows with the width of its first peak, and at the longest lags.
     width = max(1, int(np.argmax(trough < 0.5)))
     pairs = len(series) * (1 - np.arange(len(correlation)) / len(correlation))
     chance = 8 * np.sqrt(width / (pairs * min(25, series.shape[1])))
-    again = correlation > np.maximum(trough, 0) + np.maximum(0.2, chance)
+    again = (correlation > np.maximum(trough, 0) + np.maximum(0.2, chance)) & (trough < 0.5)
     if not again.any():
         return None
     first = int(again.argmax())
