@@ -8,15 +8,16 @@ from scatterscope.bound.information import Information, information_scale
 WORTHWHILE = 0.005
 
 
-def needs_features(matched: Information, hidden: float, correlated: bool, unused: bool) -> bool:
+def needs_features(
+    matched: Information, hidden: float, correlated: bool, unused: bool, unseen: bool
+) -> bool:
     """Independent pixels whose law follows from their mean leave nothing for features to find.
 
     `hidden` is the noise's `hidden_share`, and `unused` says that most frames were not fitted.
+    `unseen` says that the information may lie in the noise, since the mean hardly shows any.
     """
     error = matched.fit.error() / (np.abs(np.diag(matched.fit.fisher)) + 1e-300)
-    return bool(
-        correlated or hidden > WORTHWHILE or error.min() > 1 / 6 or (unused and error.min() > 0.02)
-    )
+    return bool(correlated or hidden > WORTHWHILE or unseen or (unused and error.min() > 0.02))
 
 
 def surer(matched: Information, features: Information) -> Information:

@@ -108,7 +108,8 @@ def _with_features(
     model, (filters, outputs) = whole.model, whole.model.central
     weight = (filters.white.mean(axis=0) ** 2).sum(axis=0)
     hidden = model.noise.hidden_share(model.scan.mean(model.origin), weight)
-    if not needs_features(whole.central, hidden, outputs.correlated, whole.thinned):
+    unseen = (6 * whole.central.fit.error() > np.diag(whole.central.fit.fisher)).all()
+    if not needs_features(whole.central, hidden, outputs.correlated, whole.thinned, unseen):
         return whole.central, None, None
     matched = whole.central.widened(min(hidden, 0.3))
     if not usable or whole.tiled or min(map(len, samples.sets)) < FEWEST_SAMPLES:

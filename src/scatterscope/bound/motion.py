@@ -194,7 +194,9 @@ def fit_target(scene: Scene) -> TargetFit:
     pixels = np.prod([span.stop - span.start for span in target_window(scene, target)])
 
     def some(values: float) -> np.ndarray:
-        return thinned(np.arange(len(view)), max(FEWEST_FITTED, int(values / pixels)), runs=20)
+        # Many runs sample a slow path evenly, and long ones show the noise's memory.
+        count = max(FEWEST_FITTED, int(values / pixels))
+        return thinned(np.arange(len(view)), count, runs=100 if values == MOVING_VALUES else 20)
 
     def fitted(index: np.ndarray, follow: bool) -> tuple[Track, np.ndarray]:
         track, kept = without_misfits(

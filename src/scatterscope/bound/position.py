@@ -71,9 +71,8 @@ def _with_features(
     scene, matched, noise = fitted.track.scene, fitted.information, fitted.noise
     assert scene.target is not None
     unused = len(fitted.track.index) < len(scene.frames.view) / 2
-    if (
-        not needs_features(matched, fitted.hidden, fitted.correlated, unused)
-        and not scene.target.channel
+    if not needs_features(
+        matched, fitted.hidden, fitted.correlated, unused, scene.target.channel > 0
     ):
         return matched, fitted.track.view
     # The features take fast motion for noise, and their stencil needs a well sampled target.
