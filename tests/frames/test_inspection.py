@@ -43,7 +43,7 @@ def test_info_names_faults_and_counts_every_stored_value(options):
     assert (result.frames, result.frames_read, codes(result)) == (120, 120, FAULTS)
     assert result.mean == pytest.approx(frames.mean(), rel=1e-9)
     messages = {finding.code: finding.message for finding in result.findings}
-    assert "blank: 17. They are kept" in messages["blank_frames"]
+    assert "blank, 1 in all: 17. They are kept" in messages["blank_frames"]
     assert not any("were left out" in message for message in messages.values())
 
 

@@ -60,7 +60,7 @@ def apply_filters(
     noise, mean = filters.noise, filters.white.mean(axis=0)
     held_out = others(filters.white)
     gram = np.einsum("prc,qrc->pq", mean, mean).astype(float)
-    size = np.sqrt(np.diag(gram)) + 1e-30
+    size = np.sqrt(np.diag(gram)) + 1e-12
     unmix = np.linalg.inv(gram / np.outer(size, size) + 1e-4 * np.eye(len(gram))) / np.outer(
         size, size
     )
@@ -82,7 +82,7 @@ def apply_filters(
     # Other changes of the target can cancel among neighbours. They make no noise smaller.
     measured = np.where(measured.mean(axis=0) < single.mean(axis=0), single, measured)
     far = far_share(mean, max(grain, reach))[size > 0.1 * size.max()].min() if separate else 0
-    ratio = (values.var(axis=0) / (np.abs(measured.mean(axis=0)) + 1e-300)).max()
+    ratio = (values.var(axis=0) / (np.abs(measured.mean(axis=0)) + 1e-100)).max()
     wide = far > MANY_GRAINS and (not grain or filters.purity.max() > 0.8)
     apart = wide or (far > FEW_GRAINS and (moves or max(grain, reach) <= 1 or ratio > OVERWHELMING))
     apart = apart and bool((measured.mean(axis=0) >= 0).all())

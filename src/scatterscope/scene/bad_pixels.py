@@ -192,9 +192,7 @@ def unlit_pixels(sample: np.ndarray) -> dict[str, np.ndarray]:
     found["counter_pixels"] |= text | (smooth & (low < middle) & (middle < high) & (apart | rim))
     # A time stamp's slow digits hardly ever change, where light changes in nearly every frame.
     changes = (np.diff(sample[:, [0, 1, -2, -1]], axis=0) != 0).mean(axis=0)
-    found["counter_pixels"][[0, -1]] |= (
-        (changes[[0, 3]] < 0.15) & (changes[[1, 2]] > 0.8) & ~constant[[0, -1]]
-    )
+    found["counter_pixels"][[0, -1]] |= (changes[[0, 3]] < 0.15) & (changes[[1, 2]] > 0.8)
     found["counter_pixels"] |= _written_in_rim(middle, spread) & (spread > 0).any()
     found["counter_pixels"] &= ~found["masked_pixels"]
     return found
