@@ -197,11 +197,14 @@ def plots(result: BoundResult) -> list[Plot]:
     figures += _ellipse(result)
     if "by_features" in result.tables:
         errors = "Bars are one standard error."
+        reading = "A curve that still rises means that the true bound is lower."
+        if result.diagnostics["estimate"] != "features":
+            reading = "The information in ever finer detail of the mean. The last point has all."
         figures += [
             _growth(
                 result,
                 "features",
-                f"A curve that still rises means that the true bound is lower. {errors}",
+                f"{reading} {errors}",
             ),
             _growth(
                 result,
