@@ -60,7 +60,7 @@ def apply_filters(
     noise, mean = filters.noise, filters.white.mean(axis=0)
     held_out = others(filters.white)
     gram = np.einsum("prc,qrc->pq", mean, mean).astype(float)
-    size = np.sqrt(np.diag(gram)) + 1e-6 * np.abs(held_out).max(axis=(0, 2, 3)) + 1e-12
+    size = np.sqrt(np.diag(gram)) + 1e-6 * np.abs(held_out).max(axis=(0, 2, 3)) + 1e-6
     unmix = np.linalg.inv(gram / np.outer(size, size) + 1e-4 * np.eye(len(gram))) / np.outer(
         size, size
     )
