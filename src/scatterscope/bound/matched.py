@@ -171,7 +171,8 @@ def matched_information(
     return Information(
         fit=fit,
         allowance=doubt + filters.unproven + UNSTATIONARY * bool(outputs.grain),
-        excess=doubt,
+        # A variance from few frames of speckle, with its long tail, is most often too small.
+        excess=doubt + (outputs.measured is None) * 15 / len(outputs.index),
         information_map=shares,
         by_features=[],
         by_frames=[],

@@ -82,8 +82,10 @@ def _really_moves(still: _Trial, aligned: _Trial) -> bool:
     before, after = (
         ((t.track.fitted.residuals**2).mean(axis=0) * own).sum() for t in (still, aligned)
     )
-    whitened = not aligned.outputs.grain and bool(aligned.excess().any())
-    return bool(still.excess().any() or whitened or before > OVERWHELMING * after)
+    whitened = still.outputs.grain and not aligned.outputs.grain and aligned.excess().any()
+    # Motion that is small beside the noise is linear, and needs no aligning.
+    shows = (still.excess() > still.path.var(axis=0) / 3).any()
+    return bool(shows or whitened or before > OVERWHELMING * after)
 
 
 def _trial(track: Track, separate: bool) -> _Trial:
@@ -138,7 +140,7 @@ def _without_static(trial: _Trial, found: Information) -> Information:
     plain = np.einsum("prc,prc->p", white, white) + 1e-300
     if trial.doubted is not None:
         other = filters.of(trial.doubted.mean(axis=0))
-        doubt = 2 * np.abs(np.einsum("prc,prc->p", other, other) / plain - 1)
+        doubt = (2 * np.abs(np.einsum("prc,prc->p", other, other) / plain - 1)).clip(max=0.25)
         return dataclasses.replace(
             found, allowance=found.allowance + doubt, excess=found.excess + doubt
         )

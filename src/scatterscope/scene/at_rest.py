@@ -1,6 +1,7 @@
 """What frames without labels show: their targets, and what lies under each."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -210,7 +211,12 @@ def _at_stride(frames: PreparedFrames, stride: int, whole_scene: bool) -> list[S
     still = _surveyed(views, background, choose_transform(views[0].pilot()))
     scenes, means = _scenes(still, whole_scene), still.block_means()
     resident = [s for s in scenes if s.target and (whole_scene or stays(means, s.target))]
-    if len(resident) < len(scenes) and (wandering := _wandering(still, views)):
+    wandering = _wandering(still, views) if len(resident) < len(scenes) else []
+    # Following a target that stays would only line up its noise.
+    wandering = [
+        w for w in wandering if all(math.dist(w.place, s.place) > 2 * frames.bin for s in resident)
+    ]
+    if wandering:
         # What a wanderer passes through is no target of its own.
         paths = np.concatenate(
             [
