@@ -20,7 +20,7 @@ from scatterscope.stats.jackknife import others, standard_error
 #: noise apart. With fewer, it must have many times the variance of the noise.
 MANY_GRAINS, FEW_GRAINS, OVERWHELMING = 0.75, 0.15, 4
 #: The share of J by which the interpolation of the mean and the noise law can err.
-MODEL_ERROR = 0.01
+MODEL_ERROR = 0.02
 #: What a stationary model of correlated noise may miss of J.
 UNSTATIONARY = 0.15
 #: The share of a sideways slope that can outlast its removal, as its own pattern is noisy too.

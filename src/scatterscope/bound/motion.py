@@ -82,7 +82,7 @@ def _really_moves(still: _Trial, aligned: _Trial) -> bool:
     before, after = (
         ((t.track.fitted.residuals**2).mean(axis=0) * own).sum() for t in (still, aligned)
     )
-    whitened = still.outputs.grain and not aligned.outputs.grain and aligned.excess().any()
+    whitened = still.outputs.correlated and not aligned.outputs.grain and aligned.excess().any()
     # Motion that is small beside the noise is linear, and needs no aligning.
     shows = (still.excess() > still.path.var(axis=0) / 3).any()
     return bool(shows or whitened or before > OVERWHELMING * after)

@@ -145,7 +145,10 @@ def _cross_validated(
         loose = misfits[np.searchsorted(sizes, min(most, len(levels) / 50))]
         time = np.average(correlation_times(loose), weights=loose.var(axis=0) + 1e-300)
         cost *= np.minimum(time, (1 + overlaps) / (1 - overlaps).clip(min=1e-6))
-    scores = squares / (1 - cost * sizes / len(levels)).clip(min=1e-6) ** 2
+    # A misfit below the scatter of frames that share a label is chance.
+    scatter = ((series - means[member]) ** 2).sum() / max(1, len(labels) - len(levels))
+    least = 0.8 * scatter / counts.mean() * (len(levels) - sizes) * (len(labels) >= 2 * len(levels))
+    scores = np.maximum(squares, least) / (1 - cost * sizes / len(levels)).clip(min=1e-6) ** 2
     # An optical response, once nearly fitted, is soon fitted exactly. What lingers then is drift.
     doubled = np.interp(2 * sizes, sizes, squares)
     lingers = (squares < 0.005 * means.var(axis=0).sum() * len(levels)) & (squares < 2 * doubled)
