@@ -2,7 +2,7 @@
 
 python benchmarks/bound_measured.py FOLDER
 
-FOLDER holds bead-scan/, trapped-bead/ and fibre-polarimeter/: see docs/score-method.md.
+FOLDER holds bead-scan/, trapped-bead/ and fibre-polarimeter/: see docs/results/bound.md.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""Draws docs/bound.png from simulated frames: python benchmarks/readme_figure.py"""
+"""Draws docs/pictures/bound.png from simulated frames: python benchmarks/readme_figure.py"""
 
 from pathlib import Path
 
@@ -20,4 +20,4 @@ single.set(title="One simulated frame", xlabel="x (px)", ylabel="y (px)")
 plots = scatterscope.plots(result)
 plots["information"].draw(information).set_title("Where the information lies")
 plots["error_ellipse"].draw(ellipse).set_title("The best possible precision", pad=26)
-figure.savefig(Path(__file__).parents[1] / "docs/bound.png", dpi=100)
+figure.savefig(Path(__file__).parents[1] / "docs/pictures/bound.png", dpi=100)

@@ -1,4 +1,4 @@
-"""Run the reduced studies behind docs/papers.md, on one cache. Run it again to resume.
+"""Run the reduced studies behind docs/results/papers.md, on one cache. Run it again to resume.
 
 python benchmarks/study_reduced.py FOLDER [NAME ...]
 """

@@ -8,7 +8,7 @@ import scatterscope
 
 
 def test_every_public_name_imports_and_is_in_the_api_page():
-    page = (Path(__file__).parents[1] / "docs/api.md").read_text("utf-8")
+    page = (Path(__file__).parents[1] / "docs/reference/api.md").read_text("utf-8")
     for name in scatterscope.__all__:
         assert getattr(scatterscope, name)
         assert f"`{name}" in page
