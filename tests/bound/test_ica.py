@@ -8,7 +8,6 @@ from scipy import ndimage
 
 from scatterscope import InputError, estimate_bound
 from scatterscope.report.ica import plots
-from scatterscope.report.plot import render
 from scatterscope.simulate.exact import Photons, SpecklePixels, mixed_gaussians
 
 MODEL = SpecklePixels(scale=5, shape=(20, 24), width=2.0)
@@ -62,7 +61,7 @@ def test_frames_at_rest_give_the_information_at_the_first_minimum(result):
 def test_the_report_has_the_three_figures(result):
     figures = plots(result)
     assert [plot.name for plot in figures] == ["ica_step", "ica_sample_size", "ica_dependence"]
-    assert all(render(plot.draw(), "png").startswith(b"\x89PNG") for plot in figures)
+    assert all(plot._repr_png_().startswith(b"\x89PNG") for plot in figures)
     assert figures[0].data.query("chosen")["fisher"].tolist() == np.diag(result.fisher).tolist()
 
 

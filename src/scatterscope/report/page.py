@@ -11,7 +11,7 @@ import pandas as pd
 from scatterscope.core.csv import write_csv
 from scatterscope.core.progress import track
 from scatterscope.core.results import Result, plain
-from scatterscope.report.plot import Plot, render
+from scatterscope.report.plot import Plot, Sheet
 
 _templates = jinja2.Environment(loader=jinja2.PackageLoader("scatterscope.report"), autoescape=True)
 
@@ -30,10 +30,9 @@ def write_report(
     figures.mkdir(exist_ok=True)
     images = []
     for plot in track(plots, "Drawing figures", len(plots)):
-        axes = plot.draw()
-        images.append(base64.b64encode(render(axes, "png")).decode("ascii"))
-        axes.figure.set_layout_engine("none")  # type: ignore[union-attr]
-        (figures / f"{plot.name}.pdf").write_bytes(render(axes, "pdf"))
+        sheet = Sheet(plot)
+        images.append(base64.b64encode(sheet.png()).decode("ascii"))
+        (figures / f"{plot.name}.pdf").write_bytes(sheet.pdf())
         write_csv(plot.data, figures / f"{plot.name}.csv")
     record = {"preparation": result.preparation, "settings": result.settings, "seed": result.seed}
     page = _templates.get_template("report.html").render(
