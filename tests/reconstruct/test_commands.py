@@ -142,6 +142,14 @@ def test_confidence_follows_objects_that_leave_their_place_in_a_fibre(fibre):
     assert withheld[0] < 0.05 and withheld[-1] > 0.9
 
 
+def test_frames_that_hold_a_single_window_train(optics):
+    blobs, far_field = optics
+    objects = blobs(30, 0)
+    speckle = far_field(objects, range(30), pixels=64, scale=3)
+    trained = ss.train_reconstructor(speckle, objects=objects, steps=4)
+    assert trained.model.sensor.tiles == (1, 1) and trained.forward_model_fit > 0.3
+
+
 def test_shuffled_pairs_are_noticed(bench):
     rng = np.random.default_rng(0)
     shuffled = bench | {"objects": rng.permutation(bench["objects"])}

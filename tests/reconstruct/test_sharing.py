@@ -78,7 +78,7 @@ def test_a_released_model_sheds_its_data_when_saved_or_refreshed(name, tmp_path)
     assert best_match(old, remembered) > 0.999
     for path in (tmp_path / "saved", tmp_path / "refreshed"):
         stored = read_model(path)
-        assert stored.format_version == 2 and not any("pool" in key for key in stored.tensors)
+        assert stored.format_version > 1 and not any("pool" in key for key in stored.tensors)
         assert best_match(path, remembered) < 0.97
     again = ss.load_model(tmp_path / "saved").assess(np.load(V1 / "speckle.npy"))
     assert np.abs(again.objects - np.load(V1 / f"reconstructors/{name}.npy")).mean() < 0.05

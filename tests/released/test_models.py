@@ -1,4 +1,4 @@
-"""Models that the first release stored give what it gave. `make.py` says how they were made."""
+"""Models that releases stored give what they gave. The `make` scripts say how they were made."""
 
 import lzma
 from pathlib import Path
@@ -9,7 +9,7 @@ import pytest
 
 import scatterscope as ss
 
-V1 = Path(__file__).parent / "v1"
+V1, V2 = (Path(__file__).parent / name for name in ("v1", "v2"))
 LOCALISERS = ["equivariant", "equivariant-learned", "equivariant-prepared", "maximum", "gaussian"]
 LOCALISERS += ["dense", "cnn", "denseblock", "vit"]
 LOCALISERS += ["coordconv", "coordconv-2.5", "coordconv-regression"]
@@ -29,14 +29,15 @@ def test_a_released_localiser_gives_the_same_positions(name):
         np.testing.assert_allclose(getattr(live, column), released[column], **CLOSE)
 
 
-@pytest.mark.parametrize("name", ["spectrum", "unet", "unet-paper", "ridge"])
+@pytest.mark.parametrize("name", ["spectrum", "unet", "unet-paper", "ridge", "blend"])
 def test_a_released_reconstructor_gives_the_same_objects(name, tmp_path):
-    stored, path = V1 / "reconstructors", tmp_path / "model.safetensors"
+    folder = V2 if name == "blend" else V1
+    stored, path = folder / "reconstructors", tmp_path / "model.safetensors"
     path.write_bytes(lzma.decompress((stored / f"{name}.safetensors.xz").read_bytes()))
     objects, released = np.load(stored / f"{name}.npy"), pd.read_csv(stored / f"{name}.csv")
-    result = ss.reconstruct_objects(path, V1 / "speckle.npy")
+    result = ss.reconstruct_objects(path, folder / "speckle.npy")
     np.testing.assert_allclose(result.objects, objects, **CLOSE)
     table = result.table[released.columns]
     pd.testing.assert_frame_equal(table, released, check_dtype=False, **CLOSE)
-    live = ss.load_model(path).assess(np.load(V1 / "speckle.npy"))
+    live = ss.load_model(path).assess(np.load(folder / "speckle.npy"))
     np.testing.assert_allclose(live.objects, objects, **CLOSE)

@@ -19,7 +19,7 @@ from scatterscope.core.results import plain
 from scatterscope.core.version import __version__
 
 #: The format in which each kind of model is written, where that is not 1. Older ones still open.
-FORMAT_VERSIONS = {"reconstructor": 2}
+FORMAT_VERSIONS = {"reconstructor": 3}
 
 _DAMAGED = "{}: the model file is damaged ({}). Copy it again from its source, or train again."
 

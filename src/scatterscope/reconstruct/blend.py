@@ -9,7 +9,6 @@ from torch import nn
 from scatterscope.reconstruct.objects import blurred
 from scatterscope.reconstruct.scores import pcc
 
-MEMBERS = ("spectrum", "unet", "ridge")
 #: Widths of blur to try, as shares of the objects' side.
 BLURS = (0.0, 0.01, 0.015, 0.02, 0.025)
 Outputs = dict[str, torch.Tensor]
@@ -29,22 +28,17 @@ def sharpness(probabilities: torch.Tensor) -> torch.Tensor:
 class Blend(nn.Module):
     """A weighted mean of the members, a blur for their error of place, and a calibration."""
 
-    shares: torch.Tensor
     calibration: torch.Tensor
     optimism: torch.Tensor
     blur: torch.Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("shares", torch.zeros(len(MEMBERS)))
+        #: The share of each member that has one.
+        self.members: dict[str, float] = {}
         self.register_buffer("calibration", torch.tensor([1.0, 0.0, 0.0]))
         self.register_buffer("optimism", torch.tensor(1.0))
         self.register_buffer("blur", torch.tensor(0.0))
-
-    @property
-    def members(self) -> dict[str, float]:
-        """The share of each member that has one."""
-        return {n: s for n, s in zip(MEMBERS, self.shares.tolist(), strict=True) if s > 0}
 
     def _mixed(self, outputs: Outputs) -> torch.Tensor:
         mean = torch.stack([share * outputs[name] for name, share in self.members.items()]).sum(0)
@@ -62,9 +56,8 @@ class Blend(nn.Module):
         columns = torch.stack([output.flatten()[pixels] for output in outputs.values()], 1).cpu()
         shares = scipy.optimize.nnls((columns - columns.mean(0)).numpy(), target - target.mean())[0]
         shares = np.where(shares >= 0.15 * shares.max(), shares + 1e-9, 0)
-        self.shares.zero_()
-        for name, share in zip(outputs, shares / shares.sum(), strict=True):
-            self.shares[MEMBERS.index(name)] = share
+        named = zip(outputs, (shares / shares.sum()).tolist(), strict=True)
+        self.members = {name: share for name, share in named if share > 0}
         scores = {}
         for blur in BLURS:
             self.blur.fill_(blur * max(objects.shape[1:]))

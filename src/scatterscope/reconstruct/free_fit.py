@@ -97,7 +97,5 @@ def offset(
     slopes = torch.stack(moved, 1) - here[:, None]
     residual = differences(spectra) - here
     # Where the tiles tell nothing of the place, this prior of four pixels keeps the answer at zero.
-    prior = residual.var(1)[:, None, None] / 4**2 * torch.eye(2).to(here) * 10
-    return torch.linalg.solve(slopes @ slopes.mT + prior + 1e-9, slopes @ residual[..., None])[
-        ..., 0
-    ]
+    prior = (10 * residual.var(1) / 4**2 + 1e-9)[:, None, None] * torch.eye(2).to(here)
+    return torch.linalg.solve(slopes @ slopes.mT + prior, slopes @ residual[..., None])[..., 0]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from scatterscope.core.findings import Finding
-from scatterscope.reconstruct import ridge, spectral, synthesis
+from scatterscope.reconstruct import spectral, synthesis
 from scatterscope.reconstruct.blend import Outputs
 from scatterscope.reconstruct.examples import Examples, some_rows
 from scatterscope.reconstruct.familiarity import SUMMARISED
@@ -17,6 +17,7 @@ from scatterscope.reconstruct.holdout import Holdout
 from scatterscope.reconstruct.model import BATCH, Reconstructor
 from scatterscope.reconstruct.objects import duplicates, resize, shrunk
 from scatterscope.reconstruct.optics import find_affine
+from scatterscope.reconstruct.registry import MEMBERS
 from scatterscope.reconstruct.scores import pcc
 from scatterscope.reconstruct.settings import Settings
 from scatterscope.reconstruct.trainer import Trainer
@@ -77,39 +78,47 @@ class Members:
         return validation
 
     def _choose(self) -> None:
-        """The spectrum model alone if it beats ridge regression everywhere, or else all three."""
-        model, members = self.model, self.members
-        if self.arch in ("spectrum", "ridge"):
-            members["ridge"] = ridge.Ridge(shrunk(model.canvas, ridge.GRID))
-            if self.arch == "spectrum":
-                grid, rows = (
-                    shrunk(model.canvas, model.sensor.grid),
-                    some_rows(len(self.fitted), 32),
-                )
+        """The member that `arch` names. The default adds others where validation calls for them."""
+        if self.arch != "spectrum":
+            self._add("unet" if self.arch in DESIGNS else self.arch)
+            return
+        self._add("ridge", "spectrum")
+        if (self.explained or 0) >= TRUSTED:
+            scores = {name: pcc(o, self.truth) for name, o in self._outputs().items()}
+            lead = scores["spectrum"] - scores["ridge"]
+            if all(lead[rows].mean() > 0.02 for rows in self.groups.values()):
+                del self.members["ridge"]
+                return
+        else:
+            message = (
+                f"The forward model explains only {self.explained:.0%} of how the held-out spectra "
+                "vary, as with a fibre, a thick medium or an incoherent source. The model leans on "
+                "the speckle pattern itself, and may fail once the medium changes"
+            )
+            if self.new_medium.any():
+                message += ": see its validation on the unseen medium."
+            else:
+                message += ": evaluate it on a changed one."
+            self.findings.append(Finding("forward_model_rejected", message))
+        self._add("unet")
+
+    def _add(self, *names: str) -> None:
+        """Build these members, and fit them to the rows that are not held out."""
+        model = self.model
+        for name in names:
+            if name == "spectrum":
+                grid = shrunk(model.canvas, model.sensor.grid)
+                rows = some_rows(len(self.fitted), 32)
                 objects = resize(self.fitted.grey(rows), grid)
                 start = find_affine(model.sensor, objects, self.fitted.features["spectra"][rows])
-                members["spectrum"] = spectral.SpectrumModel(
-                    model.sensor, grid, start, model.experience.binary
-                )
-            self._fit(list(members), self.fitted, self.held_out)
-            if self.arch == "ridge":
-                return
-            if (self.explained or 0) >= TRUSTED:
-                scores = {name: pcc(o, self.truth) for name, o in self._outputs().items()}
-                lead = scores["spectrum"] - scores["ridge"]
-                if all(lead[rows].mean() > 0.02 for rows in self.groups.values()):
-                    del members["ridge"]
-                    return
+                binary = model.experience.binary
+                self.members[name] = spectral.SpectrumModel(model.sensor, grid, start, binary)
+            elif name == "unet":
+                design = self.settings.design(self.arch)
+                self.members[name] = UNet(model.sensor.size, model.canvas, design)
             else:
-                message = (
-                    f"The forward model explains only {self.explained:.0%} of how the "
-                    "held-out spectra vary, as with a fibre, a thick medium or an incoherent "
-                    "source. The model leans on the speckle pattern itself, and may fail once the "
-                    "medium changes: evaluate it on a changed one."
-                )
-                self.findings.append(Finding("forward_model_rejected", message))
-        members["unet"] = UNet(model.sensor.size, model.canvas, self.settings.design(self.arch))
-        self._fit(["unet"], self.fitted, self.held_out)
+                self.members[name] = MEMBERS[name].new(model.sensor, model.canvas)
+        self._fit(list(names), self.fitted, self.held_out)
 
     def _adapt_unet(self) -> None:
         """A refresh may drop the skip connections, and keep the rest of the weights."""
@@ -135,13 +144,14 @@ class Members:
 
     def _fit(self, names: list[str], examples: Examples, held_out: Examples | None) -> None:
         self.model.to(self.trainer.device)
-        if "ridge" in names:
-            prior: Any = self.earlier.members["ridge"] if self.earlier else None
-            self.members["ridge"].fit(examples, held_out, prior)
-        if "spectrum" in names:
-            self._fit_spectrum(examples, held_out)
-        if "unet" in names:
-            self._fit_unet(examples, held_out)
+        # These two share their budgets between the stages, as the settings say.
+        staged = {"spectrum": self._fit_spectrum, "unet": self._fit_unet}
+        for name in names:
+            if name in staged:
+                staged[name](examples, held_out)
+            else:
+                earlier = self.earlier.members[name] if self.earlier else None
+                self.members[name].fit(examples, held_out, self.trainer, earlier)
 
     def _fit_unet(self, examples: Examples, held_out: Examples | None) -> None:
         """Li et al. train once, by plain Adam on all pairs, and so does `unet-paper` in the end.

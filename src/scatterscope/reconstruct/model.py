@@ -17,14 +17,12 @@ from scatterscope.frames.preparation import Preparation
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.stack import Source
 from scatterscope.learn.files import open_model, prefixed, section, write_model
-from scatterscope.reconstruct import version1
+from scatterscope.reconstruct import older_formats
 from scatterscope.reconstruct.blend import Blend, Outputs
 from scatterscope.reconstruct.familiarity import Familiarity
 from scatterscope.reconstruct.features import Features, Sensor, take
 from scatterscope.reconstruct.objects import CANVAS, Shape, resize, shrunk
-from scatterscope.reconstruct.ridge import Ridge
-from scatterscope.reconstruct.spectral import SpectrumModel
-from scatterscope.reconstruct.unet import Design, UNet
+from scatterscope.reconstruct.registry import MEMBERS
 
 KIND = "reconstructor"
 BATCH = 32
@@ -86,7 +84,7 @@ class Reconstructor(nn.Module):
     @property
     def lead(self) -> Any:
         """The member whose latent code stands for the model."""
-        return self.members[next(n for n in ("spectrum", "unet", "ridge") if n in self.members)]
+        return self.members[next(n for n in MEMBERS if n in self.members)]
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -206,6 +204,7 @@ class Reconstructor(nn.Module):
             "sensor": asdict(self.sensor),
             "experience": asdict(self.experience),
             "members": {name: member.design for name, member in self.members.items()},
+            "shares": {"seen": self.seen.members, "unseen": self.unseen.members},
         }
         arrays = {name: torch.tensor(image) for name, image in self.preparation.arrays().items()}
         state = self.state_dict() | self.familiarity.shareable().state_dict(prefix="familiarity.")
@@ -215,9 +214,8 @@ class Reconstructor(nn.Module):
     @classmethod
     def load(cls, path: PathLike, device: str | torch.device = "auto") -> "Reconstructor":
         with open_model(path, KIND) as stored, torch.random.fork_rng(devices=[]):
-            weights, familiarity = section(stored.tensors, "model"), Familiarity()
-            if stored.format_version == 1:
-                familiarity = version1.migrate(stored.settings, weights)
+            weights = section(stored.tensors, "model")
+            familiarity = older_formats.migrate(stored.format_version, stored.settings, weights)
             sensor, experience = stored.settings["sensor"], stored.settings["experience"]
             sensor["shape"] = tuple(sensor["shape"])
             experience["object_shape"] = tuple(experience["object_shape"])
@@ -225,15 +223,17 @@ class Reconstructor(nn.Module):
             preparation = Preparation.restore(stored.settings["preparation"], arrays)
             model = cls(preparation, Sensor(**sensor), Experience(**experience))
             for name, design in stored.settings["members"].items():
-                shape = tuple(design["shape"])
-                if name == "spectrum":
-                    model.members[name] = SpectrumModel(
-                        model.sensor, shape, design["start"], model.experience.binary
+                if name not in MEMBERS:
+                    raise InputError(
+                        f"{path}: needs the reconstructor {name!r}, which this scatterscope lacks. "
+                        "Open it with the one that trained it."
                     )
-                elif name == "unet":
-                    model.members[name] = UNet(model.sensor.size, shape, Design(**design["design"]))
-                else:
-                    model.members[name] = Ridge(shape)
+                design["shape"] = tuple(design["shape"])
+                model.members[name] = MEMBERS[name].restore(
+                    design, model.sensor, model.experience.binary
+                )
+            shares = stored.settings["shares"]
+            model.seen.members, model.unseen.members = shares["seen"], shares["unseen"]
             model.familiarity = familiarity
             # The training decides the size of these.
             for name, buffer in model.named_buffers():

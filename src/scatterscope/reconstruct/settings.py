@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from scatterscope.core.errors import InputError, require_choice, require_range
 from scatterscope.learn.schedule import steps_for_epochs
 from scatterscope.reconstruct.features import DOWNSIZING
+from scatterscope.reconstruct.registry import architectures
 from scatterscope.reconstruct.unet import BATCH, DESIGNS, Design, training_gigabytes
 
-ARCHITECTURES = ("spectrum", *DESIGNS, "ridge")
 MOST_GIGABYTES = 8
 
 
@@ -16,7 +16,7 @@ class Settings:
     """None stands for the default, or for the choice of the model that is being refreshed.
 
     Attributes:
-        arch: "spectrum" (the default), "unet", "unet-paper" or "ridge".
+        arch: One of `registry.architectures()`. The default is "spectrum".
         steps: Optimiser steps of each network. By default the spectrum model stops when its
             held-out scores do, and a U-net's steps follow the amount of data.
         epochs: The U-net's budget as passes over the pairs, in place of `steps`.
@@ -47,7 +47,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         if self.arch is not None:
-            require_choice("--arch", self.arch, ARCHITECTURES)
+            require_choice("--arch", self.arch, architectures())
         require_choice("--downsizing", self.downsizing, DOWNSIZING)
         limits = {"steps": 1e8, "epochs": 1e5, "width": 512, "growth": 256, "learning_rate": 1}
         for name, most in limits.items():

@@ -1,11 +1,14 @@
 """The spectrum model: a network inverts the forward model, and each answer is then refined."""
 
+from typing import Any, Self
+
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 from scatterscope.reconstruct.features import ENVELOPE, Features, Sensor
 from scatterscope.reconstruct.free_fit import free_fit, offset
+from scatterscope.reconstruct.member import Member
 from scatterscope.reconstruct.objects import Shape, shifted
 from scatterscope.reconstruct.optics import CHUNK, Optics
 from scatterscope.reconstruct.scores import pcc
@@ -50,7 +53,7 @@ def flatten(features: Features) -> torch.Tensor:
     return torch.cat([spectra.flatten(1), features["envelope"]], 1)
 
 
-class SpectrumModel(nn.Module):
+class SpectrumModel(Member):
     """Spectra and envelope -> a short code -> an object.
 
     The code is `basis` applied to a frame's features less `centre`. The forward model misses the
@@ -74,8 +77,8 @@ class SpectrumModel(nn.Module):
     def __init__(
         self, sensor: Sensor, shape: Shape, start: list[list[float]], binary: bool
     ) -> None:
-        super().__init__()
-        self.shape, self.binary, self.design = shape, binary, {"shape": shape, "start": start}
+        super().__init__(shape)
+        self.binary, self.design["start"] = binary, start
         self.optics = Optics(sensor, shape, start)
         self.network = Inverse(shape[0] * shape[1])
         for name in ("centre", "basis", "gain", "offset", "noise", "whitening", "zoom"):
@@ -87,6 +90,10 @@ class SpectrumModel(nn.Module):
         # The variance of a bin about the optics, and the rms of `offset` on held-out frames.
         self.register_buffer("scatter", torch.tensor(1.0))
         self.register_buffer("place_error", torch.empty(0))
+
+    @classmethod
+    def restore(cls, design: dict[str, Any], sensor: Sensor, binary: bool) -> Self:
+        return cls(sensor, design["shape"], design["start"], binary)
 
     def code(self, features: Features, blocked: str | None = None) -> torch.Tensor:
         """A blocked branch is held at its mean over the training objects."""

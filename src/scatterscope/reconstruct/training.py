@@ -194,8 +194,7 @@ def train(
         held_out_media=split.media,
         forward_model_fit=members.explained,
         validation=validation,
-        parameters=sum(p.numel() for p in model.parameters())
-        + (model.state_dict().get("members.ridge.weights", torch.empty(0)).numel()),
+        parameters=sum(member.learnt_values() for member in members.members.values()),
         seconds=time.perf_counter() - began,
         history=members.history,
         model=model.eval(),

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +11,8 @@ from torch import nn
 from scatterscope.learn.precision import fast_precision
 from scatterscope.learn.schedule import Step
 from scatterscope.reconstruct.examples import Examples
-from scatterscope.reconstruct.features import Features, take
+from scatterscope.reconstruct.features import Features, Sensor, take
+from scatterscope.reconstruct.member import Member
 from scatterscope.reconstruct.objects import CANVAS, Shape, resize
 from scatterscope.reconstruct.scores import pcc
 
@@ -81,12 +83,12 @@ class Up(nn.Module):
         return self.block(self.merge(maps))
 
 
-class UNet(nn.Module):
+class UNet(Member):
     """From the small frame, `size` pixels a side, to an object of `shape`."""
 
     def __init__(self, size: int, shape: Shape, design: Design) -> None:
-        super().__init__()
-        self.shape, self.design = shape, {"shape": shape, "design": asdict(design)}
+        super().__init__(shape)
+        self.design["design"] = asdict(design)
         self.paths = ("skips", "latent") if design.skips else ("latent",)
         stride = design.stride if size > 32 else 1
         self.first = nn.Conv2d(1, design.width, 2 * stride + 1, stride, stride)
@@ -113,6 +115,10 @@ class UNet(nn.Module):
                 break
         self.last = nn.Conv2d(channels, 1, 3, padding=1)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @classmethod
+    def restore(cls, design: dict[str, Any], sensor: Sensor, binary: bool) -> Self:
+        return cls(sensor.size, design["shape"], Design(**design["design"]))
 
     def encode(self, small: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
         """The flat 4×4 map, and the skip connections from fine to coarse."""

@@ -1,4 +1,8 @@
-"""Models in the first file format, which held training objects, frames and conditions."""
+"""Models in earlier file formats.
+
+Format 1 held training objects, frames and conditions. Formats 1 and 2 held each blend's shares by
+position, for exactly three members.
+"""
 
 from typing import Any
 
@@ -7,6 +11,8 @@ import torch
 from scatterscope.reconstruct import familiarity
 from scatterscope.reconstruct.conditions import concealed
 from scatterscope.reconstruct.familiarity import Familiarity
+
+_SHARE_ORDER = ("spectrum", "unet", "ridge")
 
 
 class RememberedFrames(Familiarity):
@@ -35,8 +41,19 @@ class RememberedFrames(Familiarity):
         return summary
 
 
-def migrate(settings: dict[str, Any], weights: dict[str, torch.Tensor]) -> Familiarity:
+def migrate(
+    version: int, settings: dict[str, Any], weights: dict[str, torch.Tensor]
+) -> Familiarity:
     """Bring a file's contents to today's layout, in place. Its answers stay as they were."""
+    if version < 3:
+        settings["shares"] = {}
+        for blend in ("seen", "unseen"):
+            shares = zip(_SHARE_ORDER, weights.pop(f"{blend}.shares").tolist(), strict=True)
+            settings["shares"][blend] = {name: share for name, share in shares if share > 0}
+    return _from_first_format(settings, weights) if version == 1 else Familiarity()
+
+
+def _from_first_format(settings: dict[str, Any], weights: dict[str, torch.Tensor]) -> Familiarity:
     experience, has_optics = settings["experience"], "spectrum" in settings["members"]
     experience["conditions"] = [
         {name: concealed(value) for name, value in row.items()} for row in experience["conditions"]
