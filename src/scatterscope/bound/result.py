@@ -1,12 +1,15 @@
 """What every method of estimating the bound returns."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from scatterscope.core.digits import listing, number, with_interval
+from scatterscope.core.digits import unit_symbol as unit_symbol
 from scatterscope.core.results import DETAIL, Result
 
 
@@ -41,10 +44,6 @@ class TargetBound:
     crb_interval: Intervals
     motion: tuple[float, float] | None = None
     curve: Curve | None = None
-
-
-def unit_symbol(unit: str) -> str:
-    return "µm" if unit == "um" else unit
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -83,48 +82,81 @@ class BoundResult(Result):
     tables: dict[str, pd.DataFrame] = field(default_factory=dict, metadata=DETAIL)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         object.__setattr__(self, "unit", ", ".join(dict.fromkeys(self.units)))
         object.__setattr__(self, "crb_with_motion", self.crb_with_motion or self.crb)
 
-    def _describe(self, index: int) -> str:
+    def bound_text(self, index: int) -> tuple[str, str]:
+        """One parameter's bound and its interval, to the digits that the interval leaves."""
         crb, interval = self.crb[index], self.crb_interval[index]
-        if crb is None:
-            return "no bound: see the findings"
-        unit = unit_symbol(self.units[index])
-        kind = "range" if self.method == "ica" else "95%"
-        notes = [] if interval is None else ["{}: {:#.3g} to {:#.3g}".format(kind, *interval)]
-        if (attained := self.crb_attained[index]) is not None:
-            notes.append(f"attained: {attained:#.3g}")
-        return f"{crb:#.3g} {unit}" + (f"  ({'; '.join(notes)})" if notes else "")
+        return with_interval(crb, interval) if crb and interval else (number(crb), "")
+
+    def _each(self, texts: Iterable[str | None]) -> str:
+        """As in "0.2 px in x and 0.3 px in y", for the parameters that have a text."""
+        named = zip(texts, self.units, self.parameters, strict=False)
+        return listing(
+            f"{text} {unit_symbol(unit)} in {name}" for text, unit, name in named if text
+        )
+
+    def _answer(self) -> tuple[str, str]:
+        if not any(self.crb):
+            return "No bound", "these frames give none. The findings say why, and what to do."
+        text = self._each(self.bound_text(i)[0] if crb else None for i, crb in enumerate(self.crb))
+        if (point := self.settings.get("at")) is not None:
+            places = zip(self.parameters, point, self.units, strict=True)
+            text += ", at " + listing(f"{n} = {v:.6g} {unit_symbol(u)}" for n, v, u in places)
+            text += ", from the whole frame" * (len(self.targets) > 1)
+        elif len(self.targets) > 1 and self.curve is None and "steps" not in self.settings:
+            text += f", for the strongest of {len(self.targets)} targets"
+        text += ", by the published ICA method" * (self.method == "ica")
+        named = zip(self.parameters, self.crb, strict=True)
+        if missing := [name for name, crb in named if crb is None]:
+            text += f". There is no bound on {listing(missing)}"
+        return "Best precision from one frame", f"{text}."
+
+    def _describe(self, index: int) -> str:
+        if self.crb[index] is None:
+            return "none: see the findings"
+        unit, (crb, interval) = unit_symbol(self.units[index]), self.bound_text(index)
+        kind = "likely range" if self.method == "ica" else "95% interval"
+        return f"{crb} {unit}" + f" ({kind}: {interval})" * bool(interval)
+
+    def _ranges(self) -> Iterator[tuple[str, str]]:
+        """How the bound on the first parameter varies along the scan, and among the targets."""
+        name, unit = self.parameters[0], unit_symbol(self.units[0])
+
+        def span(bounds: Iterable[float | None]) -> str:
+            known = [crb for crb in bounds if crb]
+            ends = (number(end(known), digits=2) for end in (min, max) if known)
+            return " to ".join(dict.fromkeys(ends))
+
+        if self.curve is not None and (bounds := span(self.curve.crb)):
+            ends = f"{self.curve.at[0]:.6g} to {self.curve.at[-1]:.6g} {unit}"
+            yield "Along the scan", f"{bounds} {unit}, for {name} from {ends}"
+        if len(self.targets) > 1 and (bounds := span(target.crb[0] for target in self.targets)):
+            yield "Single targets", f"{bounds} {unit} in {name}, for {len(self.targets)} targets"
 
     def summary(self) -> list[tuple[str, str]]:
         results = [self] if self.comparison is None else [self, self.comparison]
-        rows = [
+        rows = [self._answer()]
+        rows += [
             (f"Bound on {name}" + f" ({result.method})" * (len(results) > 1), result._describe(i))
             for i, name in enumerate(self.parameters)
             for result in results
+            if any(result.crb) or len(results) > 1
         ]
-        unit = unit_symbol(self.unit)
+        pairs: dict[str, Bounds] = {"Reached on held-out frames": self.crb_attained}
         if self.motion is not None and any(self.motion):
-            for label, pair in (
-                ("Motion (rms)", self.motion),
-                ("With motion", self.crb_with_motion),
-            ):
-                named = zip(self.parameters, pair, strict=False)
-                rows.append((label, ", ".join(f"{n}: {v:#.3g} {unit}" for n, v in named if v)))
-        if self.curve is not None and (known := [crb for crb in self.curve.crb if crb]):
-            ends = f"from {self.curve.at[0]:.4g} to {self.curve.at[-1]:.4g} {unit}"
-            rows.append(
-                ("Along the scan", f"{min(known):#.3g} to {max(known):#.3g} {unit}, {ends}")
-            )
-        if len(self.targets) > 1:
-            firsts = [target.crb[0] for target in self.targets if target.crb[0]] or [float("nan")]
-            spread = f"{min(firsts):#.3g} to {max(firsts):#.3g} {unit_symbol(self.units[0])}"
-            rows.append(
-                ("Targets", f"{len(self.targets)}, with bounds on {self.parameters[0]} of {spread}")
-            )
-        frames = f"{self.frames:,}, worth about {self.effective_frames:,.0f} independent ones"
-        if seconds := self.in_seconds(self.diagnostics.get("correlation_time", math.nan)):
-            frames += f", one for each correlation time{seconds}"
+            pairs["Target's own motion (rms)"] = self.motion
+            pairs["Bound with that motion"] = self.crb_with_motion
+        for label, values in pairs.items():
+            if any(values):
+                rows.append((label, self._each(number(v, digits=2) if v else None for v in values)))
+        frames = f"{self.frames:,}"
+        if self.effective_frames < 0.9 * self.frames:
+            frames += f", worth about {number(self.effective_frames, digits=2)} independent ones"
+            if seconds := self.in_seconds(self.diagnostics.get("correlation_time", math.nan)):
+                frames += f", one for each correlation time{seconds}"
         methods = " and ".join(result.method for result in results)
-        return [*rows, ("Frames", frames), ("Scale", self.scale), ("Method", methods)]
+        rows += [*self._ranges(), ("Frames", frames), ("Scale", self.scale)]
+        return [*rows, ("Method", methods)]

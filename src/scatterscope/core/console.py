@@ -1,12 +1,41 @@
-"""Text for a console that lacks the symbols which results use."""
+"""A result in the terminal, also in one that lacks the symbols which results use."""
 
 import codecs
 import io
 import sys
 import unicodedata
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+if TYPE_CHECKING:
+    from scatterscope.core.results import Result
+
+STYLES = {"warning": "bold red", "caution": "bold yellow", "note": "cyan"}
 
 SPELLINGS = {"×": "x", "µ": "u", "±": "+/-", "°": " deg", "√": "sqrt", "⁻": "^-", "²": "^2"}
 SPELLINGS |= dict.fromkeys("−–—━", "-") | {"≈": "~", "≤": "<=", "≥": ">=", "…": "..."}
+
+
+def print_result(result: "Result", out: object = None) -> None:
+    """The answer, the other rows, where the result was written, and the findings by rank."""
+    (label, answer), *rows = result.rows()
+    table = Table(box=None, show_header=False, pad_edge=False)
+    table.add_column(style="cyan")
+    table.add_column(overflow="fold")
+    for name, text in [*rows, *([("Written to", str(out))] if out else [])]:
+        table.add_row(Text(name), Text(text))
+    console = Console(highlight=False)
+    console.print(Text(result.title, "bold"))
+    console.print(Text.assemble((f"{label}: ", "bold cyan"), (answer, "bold")))
+    if table.row_count:
+        console.print()
+        console.print(table)
+    for finding in result.findings:
+        heading = f"{finding.heading}: ", STYLES[finding.rank]
+        console.print(Text.assemble("\n", heading, finding.message))
 
 
 def _spelled(character: str) -> str:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from scatterscope.core.errors import InputError
-from scatterscope.core.findings import Finding
+from scatterscope.core.findings import Finding, ranked
 from scatterscope.core.version import __version__
 
 FORMAT_VERSION = 1
@@ -52,8 +52,14 @@ class Result:
     seed: int | None = None
     version: str = __version__
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "findings", ranked(self.findings))
+
     def summary(self) -> list[tuple[str, str]]:
-        """The (label, text) rows that the terminal, a notebook and the report all start with."""
+        """The (label, text) rows for the terminal, a notebook and the report.
+
+        The first is the answer, in words. It is set apart from the others, and heads the report.
+        """
         raise NotImplementedError
 
     def in_seconds(self, frames: float) -> str:
@@ -81,18 +87,17 @@ class Result:
         return json.dumps(self.to_dict(), indent=2, allow_nan=False)
 
     def _rows(self) -> list[tuple[str, str]]:
-        return [*self.rows(), *((f"! {f.code}", f.message) for f in self.findings)]
+        return [*self.rows(), *((f.heading, f.message) for f in self.findings)]
 
     def __repr__(self) -> str:
         return "\n".join([self.title, *(f"  {label}: {text}" for label, text in self._rows())])
 
     def _repr_html_(self) -> str:
         cell = '<{0} style="text-align:left">{1}</{0}>'.format
-        rows = "".join(
-            f"<tr>{cell('th', html.escape(label))}{cell('td', html.escape(text))}</tr>"
-            for label, text in self._rows()
-        )
-        return f"<table><caption>{html.escape(self.title)}</caption>{rows}</table>"
+        (label, answer), *rest = ([html.escape(part) for part in row] for row in self._rows())
+        rows = "".join(f"<tr>{cell('th', name)}{cell('td', text)}</tr>" for name, text in rest)
+        head = f"<h4>{html.escape(self.title)}</h4><p><b>{label}:</b> {answer}</p>"
+        return f"{head}<table>{rows}</table>"
 
 
 def _is_length(value: Any) -> bool:
