@@ -19,7 +19,7 @@ from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.series import PixelSize, label_units, one_series, resolve_pixel_size
 from scatterscope.frames.stack import Source
 from scatterscope.frames.tables import read_labels, read_table
-from scatterscope.locate.presets import AUTO, DEFAULT, FIT, NETWORK, PRESETS, REGRESSOR
+from scatterscope.locate.presets import AUTO, DEFAULT, FIT, NETWORK, PRESETS, REGRESSOR, REGRESSORS
 from scatterscope.locate.samples import load_scan
 
 # Grading needs no PyTorch, and predicting no Fabric or Matplotlib, so those are imported on use.
@@ -80,7 +80,7 @@ def _units(
 def _method(arch: str, names: list[str], hyperparameters: Mapping[str, Any]) -> str:
     """Hyperparameters are a network's, so they ask for that network."""
     require_choice(
-        "--arch", arch, [AUTO, FIT, NETWORK] if names else [AUTO, FIT, NETWORK, *PRESETS]
+        "--arch", arch, [AUTO, FIT, *REGRESSORS] if names else [AUTO, FIT, NETWORK, *PRESETS]
     )
     if arch == FIT and hyperparameters:
         raise InputError("The response fit has no hyperparameters. Drop --set, or --arch fit.")
@@ -167,7 +167,7 @@ def train_localiser(
     if units and not names:
         raise InputError("--unit is that of a --parameter. For positions, give --pixel-size.")
     method = _method(arch, names, changes)
-    values = REGRESSOR.updated(changes if names else {})
+    values = REGRESSORS.get(method, REGRESSOR).updated(changes if names else {})
     scale = Scale(resolve_pixel_size(pixel_size, frames, frame_options), magnification)
     recipe = Recipe(
         arch=method if method in PRESETS else DEFAULT,

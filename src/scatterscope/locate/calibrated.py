@@ -23,9 +23,8 @@ from scatterscope.locate.fit.backdrop import ground_of, mean_background
 from scatterscope.locate.fit.fitter import Fitter
 from scatterscope.locate.model import Position, as_arrays, as_tensors, without_paths
 from scatterscope.locate.patches import Patches, raw_frames
-from scatterscope.locate.presets import FIT
-from scatterscope.locate.readings import Coverage, Reader, Readings
-from scatterscope.locate.regression import Regressor
+from scatterscope.locate.presets import FIT, REGRESSORS, estimator_class
+from scatterscope.locate.readings import Coverage, Reader, Readings, Regression
 
 KIND = "calibration"
 
@@ -38,7 +37,7 @@ class CalibratedModel:
     """
 
     arch: str
-    estimator: Fitter | Regressor
+    estimator: Fitter | Regression
     parameters: tuple[str, ...]
     units: tuple[str | None, ...]
     coverage: Coverage
@@ -190,7 +189,7 @@ class CalibratedModel:
 
     @classmethod
     def load(cls, path: PathLike, device: str | torch.device = "auto") -> "CalibratedModel":
-        """Read a model file. Only a network runs on `device`."""
+        """Read a model file."""
         target = resolve_device(device)
         with open_model(path, KIND) as stored:
             settings = stored.settings
@@ -198,12 +197,11 @@ class CalibratedModel:
             def arrays(prefix: str) -> dict[str, np.ndarray]:
                 return as_arrays(stored.tensors, prefix)
 
-            parts = settings["estimator"], arrays("estimator")
+            arch = settings["arch"]
+            kind = Fitter if arch == FIT else estimator_class(REGRESSORS, arch, path)
             return cls(
-                settings["arch"],
-                Fitter.restore(*parts)
-                if settings["arch"] == FIT
-                else Regressor.restore(*parts).to(target),
+                arch,
+                kind.restore(settings["estimator"], arrays("estimator")).to(target),
                 tuple(settings["parameters"]),
                 tuple(settings["units"]),
                 Coverage(**arrays("coverage")),

@@ -39,10 +39,13 @@ def sigma_factor(errors: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
 class Estimator(nn.Module):
     """Turns prepared (frame, row, column) frames into `Estimates`, in prepared pixels.
 
-    `settings` are the arguments that rebuild it.
+    `settings` are the arguments that rebuild it, with its preset's `family` among them. Its trainer
+    takes `(frames, positions, recipe, fit, seed)`, and gives a `Trained`.
     """
 
     sigma_scale: torch.Tensor
+    #: Whether frames must be brought to the exposure of training first.
+    needs_usual_exposure = False
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
@@ -52,6 +55,10 @@ class Estimator(nn.Module):
     def calibrate(self, errors: torch.Tensor, sigma: torch.Tensor) -> None:
         """Scale `sigma` so that ±1.96 σ holds 95% of these held-out errors."""
         self.sigma_scale *= sigma_factor(errors, sigma)
+
+    def uncorrected(self) -> "Estimator":
+        """The same estimator without any correction of its bias."""
+        return self
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,5 @@
 """A trained localiser: an estimator with the preparation and the unit that it was trained for."""
 
-import copy
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,13 +19,10 @@ from scatterscope.frames.binning import bin_frames
 from scatterscope.frames.preparation import Preparation
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.learn.files import open_model, prefixed, section, write_model
-from scatterscope.locate.equivariant.network import Equivariant
 from scatterscope.locate.estimator import Estimator
 from scatterscope.locate.exposure import Exposure
-from scatterscope.locate.paper.classical import METHODS
-from scatterscope.locate.paper.estimators import Classical, Network
 from scatterscope.locate.patches import Patches, raw_frames
-from scatterscope.locate.presets import DEFAULT
+from scatterscope.locate.presets import PRESETS, estimator_class
 
 KIND = "localiser"
 
@@ -54,12 +50,6 @@ def as_tensors(arrays: Mapping[str, np.ndarray], prefix: str) -> dict[str, torch
 
 def as_arrays(tensors: Mapping[str, torch.Tensor], prefix: str) -> dict[str, np.ndarray]:
     return {name: tensor.numpy() for name, tensor in section(tensors, prefix).items()}
-
-
-def _build(settings: Mapping[str, Any]) -> Estimator:
-    if settings["family"] == DEFAULT:
-        return Equivariant(**settings)
-    return Classical(**settings) if settings["family"] in METHODS else Network(**settings)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,11 +114,7 @@ class Localiser:
 
     def uncorrected(self) -> "Localiser":
         """The same localiser without the spline that corrects the bias of the paper's networks."""
-        if not isinstance(self.estimator, Network):
-            return self
-        network = copy.deepcopy(self.estimator)
-        network.spline.table.zero_()
-        return dataclasses.replace(self, estimator=network)
+        return dataclasses.replace(self, estimator=self.estimator.uncorrected())
 
     def save(self, out: PathLike, overwrite: bool = False) -> None:
         """Write the model file."""
@@ -151,7 +137,8 @@ class Localiser:
         target = resolve_device(device)
         with open_model(path, KIND) as stored, torch.random.fork_rng(devices=[]):
             settings = stored.settings
-            estimator = _build(settings["estimator"])
+            build = estimator_class(PRESETS, settings["estimator"]["family"], path)
+            estimator = build(**settings["estimator"])
             estimator.load_state_dict(section(stored.tensors, "estimator"))
             steps = Preparation.restore(
                 settings["preparation"], section(stored.tensors, "preparation")

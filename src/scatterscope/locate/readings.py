@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy.spatial import KDTree
+
+if TYPE_CHECKING:
+    import torch
 
 _MOST_POINTS = 2000
 
@@ -31,6 +34,29 @@ class Readings(NamedTuple):
 
 #: Reads successive (frame, row, column) frames, which are prepared but have their background in.
 Reader = Callable[[np.ndarray], Readings]
+
+
+class Regression(Protocol):
+    """An estimator of parameters that reads every pixel where it is.
+
+    Its trainer takes `(samples, live, labels, held, values, recipe, fit, seed, relative)`, as
+    `regression.train_regressor` does, and gives it with its training's history, or None.
+    """
+
+    def reader(self) -> Reader: ...
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """The settings, which must suit JSON, and the arrays that `restore` takes."""
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self: ...
+
+    def to(self, device: "torch.device") -> Self:
+        """The estimator that computes there."""
+
+    @property
+    def size(self) -> int:
+        """How many numbers were fitted."""
 
 
 @dataclass(frozen=True, eq=False)

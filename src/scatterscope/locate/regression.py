@@ -100,7 +100,11 @@ class Regressor(nn.Module):
             brightness,
         )
 
-    def reader(self, alike: bool = False) -> Reader:
+    @property
+    def size(self) -> int:
+        return sum(weights.numel() for weights in self.parameters())
+
+    def reader(self) -> Reader:
         def read(frames: np.ndarray) -> Readings:
             samples = torch.from_numpy(frames.reshape(len(frames), -1)).to(self.centre.device)
             with torch.inference_mode():

@@ -17,17 +17,14 @@ from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.learn.checkpoints import Checkpoints
 from scatterscope.learn.files import digest
 from scatterscope.learn.schedule import Schedule
-from scatterscope.locate.equivariant.training import train_equivariant
-from scatterscope.locate.estimator import Recipe
+from scatterscope.locate.estimator import Recipe, Trained
 from scatterscope.locate.examples import MIN_FRAMES, SMALLEST_SIDE, stretches
 from scatterscope.locate.exposure import Exposure
 from scatterscope.locate.fit.backdrop import mean_background
 from scatterscope.locate.labelling import camera_positions
 from scatterscope.locate.model import Localiser
-from scatterscope.locate.paper.classical import METHODS
-from scatterscope.locate.paper.estimators import train_classical, train_network
 from scatterscope.locate.patches import Patches
-from scatterscope.locate.presets import DEFAULT, PRESETS
+from scatterscope.locate.presets import PRESETS
 from scatterscope.locate.wording import listed
 
 if TYPE_CHECKING:
@@ -115,7 +112,19 @@ def _data(part: object) -> Iterator[torch.Tensor]:
             yield from _data(item)
 
 
-def require_noise(frames: PreparedFrames) -> None:
+def require_trainable(frames: PreparedFrames, fewest: int, side: int, remedy: str = "") -> None:
+    """Refuse fewer frames than `fewest`, smaller ones than `side`, and copies of one frame."""
+    if len(frames) < fewest:
+        raise InputError(
+            f"{frames.name}: {len(frames)} frames are too few to train on. Record at least "
+            f"{fewest}; thousands come closer to the bound."
+        )
+    if min(frames.shape[1:]) < side:
+        raise InputError(
+            f"{frames.name}: prepared frames of {frames.shape[1]}×{frames.shape[2]} are too small "
+            f"to shift a target in. At least {side}×{side} are needed: bin less, or widen "
+            f"--region.{remedy}"
+        )
     if not np.ptp(np.concatenate([frames.read(0, 3), frames.read(-3)]), axis=0).any():
         raise InputError(
             f"{frames.name}: the frames are all the same, so they show no noise to learn from. "
@@ -141,31 +150,15 @@ def train(
     With `check_positions`, those are first compared with the frames, and converted if need be.
     """
     scale, target = scale or Scale(), resolve_device(device)
-    if len(frames) < MIN_FRAMES:
-        raise InputError(
-            f"{frames.name}: {len(frames)} frames are too few to train on. Record at least "
-            f"{MIN_FRAMES}; thousands come closer to the bound."
-        )
-    if min(frames.shape[1:]) < SMALLEST_SIDE:
-        raise InputError(
-            "{}: prepared frames of {}×{} are too small to shift a target in. At least 10×10 are "
-            "needed: bin less, or widen --region.".format(frames.name, *frames.shape[1:])
-        )
-    require_noise(frames)
+    require_trainable(frames, MIN_FRAMES, SMALLEST_SIDE)
     notes: tuple[Finding, ...] = ()
     if check_positions and positions is not None:
         positions, notes = camera_positions(frames, positions, recipe.whole_scene)
     fit = Run(seed, target, devices, checkpoints, on_validation).fit
-    family = PRESETS[recipe.arch].family
-    if family == DEFAULT:
-        trained = train_equivariant(frames, positions, recipe, fit, seed)
-    elif family in METHODS:
-        trained = train_classical(frames, positions, family)
-    else:
-        trained = train_network(frames, positions, recipe, fit, seed)
+    trained: Trained = PRESETS[recipe.arch].train(frames, positions, recipe, fit, seed)
     estimator, length = trained.estimator.to(target).eval(), frames.bin * scale.per_pixel
     record, exposure = frames.describe(), None
-    if family == DEFAULT:
+    if estimator.needs_usual_exposure:
         exposure = Exposure.of(stretches(frames, 400)[1], mean_background(frames))
     model = Localiser(
         recipe.arch, estimator, frames.preparation, scale, record, Patches.of(frames), exposure

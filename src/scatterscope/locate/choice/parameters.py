@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.locate import dependence
@@ -28,8 +29,8 @@ from scatterscope.locate.fit.recordings import (
 )
 from scatterscope.locate.fit.training import TrainedFit
 from scatterscope.locate.folds import FEWEST_PLANES, folds
-from scatterscope.locate.presets import FIT, NETWORK
-from scatterscope.locate.regression import FEWEST_SAMPLES, train_regressor
+from scatterscope.locate.presets import AUTO, FIT, REGRESSOR, REGRESSORS
+from scatterscope.locate.regression import FEWEST_SAMPLES
 from scatterscope.locate.training import Training
 from scatterscope.scene.scan import far_labels
 
@@ -102,9 +103,11 @@ def _network(
     held = held if len(held) < 2000 else held[np.arange(len(held)) * 16 // len(held) % 2 == 0]
     samples, live = light.reshape(len(rows), -1), ~frames.bad_pixels.ravel()
     mask = np.isin(np.arange(len(rows)), held)
-    network, history = train_regressor(
+    preset = REGRESSORS.get(request.method, REGRESSOR)
+    network, history = preset.train(
         samples, live, labels, mask, values, request.recipe, run.fit, run.seed, relative
     )
+    network = network.to(resolve_device(run.device))
     message = (
         "The parameters show mostly in how bright the frames are, so the model takes brightness "
         "as signal. Any change of the light or the exposure will bias it."
@@ -112,7 +115,9 @@ def _network(
     findings = [Finding("brightness_is_signal", message)] * (not relative)
     found = network.reader()(light[held]).values
     rms = root_mean_square(found - labels[held])
-    training = calibrated_result(request, network, labels, units, rms, findings, history)
+    training = calibrated_result(
+        request, network, labels, units, rms, findings, history, preset.family
+    )
     return _Candidate(training, labels[held], found)
 
 
@@ -142,13 +147,14 @@ def train_parameters(
     request, labels = _without(request, labels, far_labels(labels))
     source, names = request.frames.name, list(units)
     dependence.require_distinct(source, labels, names)
-    fewest = FEWEST_SAMPLES if request.method == NETWORK else FEWEST_LABELLED * len(names)
+    fits = request.method in (AUTO, FIT)
+    fewest = FEWEST_LABELLED * len(names) if fits else FEWEST_SAMPLES
     if len(labels) < fewest:
         raise InputError(
             f"{source}: {len(labels)} frames are too few to calibrate. Record at least {fewest}."
         )
     candidates, learns = [], request.method != FIT and len(labels) >= FEWEST_SAMPLES
-    if request.method != NETWORK:
+    if fits:
         fitted, trained = _fit(request, labels, units)
         response, candidates = trained.fitter.response, [fitted]
         final = len(response.maps) > 1 or (near_the_bound(trained) and min(response.window) > 1)

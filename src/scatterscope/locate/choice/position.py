@@ -24,7 +24,7 @@ from scatterscope.locate.fit.training import TrainedFit
 from scatterscope.locate.labelling import converted
 from scatterscope.locate.presets import AUTO, FIT
 from scatterscope.locate.response import Affine
-from scatterscope.locate.training import Training, require_noise
+from scatterscope.locate.training import Training, require_trainable
 from scatterscope.scene.at_rest import find_scenes
 from scatterscope.scene.unknowns import SMALLEST_IMAGE
 
@@ -81,21 +81,7 @@ def _position_fit(
 def train_position(request: Request, positions: np.ndarray | None) -> Training:
     """A model of where the targets are. Any `positions` are labels in unbinned pixels."""
     frames = request.frames
-    if len(frames) < FEWEST_AT_REST:
-        raise InputError(
-            f"{frames.name}: {len(frames)} frames are too few to train on. Record at least "
-            f"{FEWEST_AT_REST}; thousands come closer to the bound."
-        )
-    if min(frames.shape[1:]) < SMALLEST_IMAGE:
-        raise InputError(
-            "{}: prepared frames of {}×{} are too small to shift a target in. At least 7×7 are "
-            "needed: bin less, or widen --region. With a scan, give --parameter.".format(
-                frames.name, *frames.shape[1:]
-            )
-        )
-
-    require_noise(frames)
-
+    require_trainable(frames, FEWEST_AT_REST, SMALLEST_IMAGE, " With a scan, give --parameter.")
     trained, findings, suits = _position_fit(request, positions)
     can_learn = (
         request.method == AUTO

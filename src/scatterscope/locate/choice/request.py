@@ -16,9 +16,8 @@ from scatterscope.locate.estimator import Recipe
 from scatterscope.locate.fit.fitter import Fitter
 from scatterscope.locate.fit.training import TrainedFit
 from scatterscope.locate.patches import Patches
-from scatterscope.locate.presets import FIT, NETWORK
-from scatterscope.locate.readings import Coverage
-from scatterscope.locate.regression import Regressor
+from scatterscope.locate.presets import FIT
+from scatterscope.locate.readings import Coverage, Regression
 from scatterscope.locate.training import Run, Training, train
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ CLEARLY = 0.9
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """What is asked of screened `frames`. `method` is AUTO, FIT or NETWORK."""
+    """What is asked of screened `frames`. `method` is AUTO, FIT or a preset's name."""
 
     frames: PreparedFrames
     method: str
@@ -81,14 +80,15 @@ def left_out(frames: PreparedFrames, trained: TrainedFit) -> list[Finding]:
 
 def calibrated_result(
     request: Request,
-    estimator: Fitter | Regressor,
+    estimator: Fitter | Regression,
     labels: np.ndarray,
     units: Mapping[str, str | None],
     rms: np.ndarray,
     findings: Sequence[Finding],
     history: "History | None" = None,
+    arch: str = FIT,
 ) -> Training:
-    frames, arch = request.frames, FIT if isinstance(estimator, Fitter) else NETWORK
+    frames = request.frames
     coverage, length = Coverage.of(labels), frames.bin * request.scale.per_pixel
     model = CalibratedModel(
         arch,
@@ -114,10 +114,6 @@ def calibrated_result(
             "edges. That was taken for vignetting, which dims the target too, and is allowed for."
         )
         findings = [*findings, Finding("vignetting", message)]
-    if isinstance(estimator, Fitter):
-        size = estimator.response.maps.size
-    else:
-        size = sum(weights.numel() for weights in estimator.parameters())
     return Training(
         arch=arch,
         unit=request.scale.unit,
@@ -126,7 +122,7 @@ def calibrated_result(
         targets=[{"x0": x, "y0": y} for x, y in model.places.tolist()],
         range=limits,
         held_out_rms=rms,
-        trainable_parameters=size,
+        trainable_parameters=estimator.size,
         model=model,
         findings=(*frames.findings, *findings),
         preparation=frames.describe(),

@@ -32,6 +32,7 @@ class Equivariant(Estimator):
         sigma: The typical error.
     """
 
+    needs_usual_exposure = True
     #: Hot pixels and smooth background, which are subtracted.
     static: torch.Tensor
     template: torch.Tensor

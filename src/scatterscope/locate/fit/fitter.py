@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 
 from scatterscope.locate.fit.following import Follower
 from scatterscope.locate.fit.newton import Fits
@@ -66,6 +67,13 @@ class Fitter:
             return Readings(np.full(len(target), number), target, values, sigma, confident)
 
         return lambda frames: Readings.joined([read_frame(*pair) for pair in enumerate(frames)])
+
+    @property
+    def size(self) -> int:
+        return self.response.maps.size
+
+    def to(self, device: "torch.device") -> "Fitter":
+        return self
 
     def under(self, **changes: Any) -> "Fitter":
         """The same fit, with such `changes` of the response as another ground."""

@@ -1,5 +1,6 @@
 """The paper's estimators, and their training on shifted frames."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -95,6 +96,11 @@ class Network(Estimator):
         variance = (probability * (self.classes - mean[..., None]).square()).sum(-1)
         return mean, (variance + (self.classes[1] - self.classes[0]) ** 2 / 12).sqrt()
 
+    def uncorrected(self) -> "Network":
+        network = copy.deepcopy(self)
+        network.spline.table.zero_()
+        return network
+
     def _frame_outputs(self, frames: torch.Tensor) -> torch.Tensor:
         return torch.cat([self.outputs(b) for b in pooled(frames, self.pool).split(_BLOCK)])
 
@@ -153,9 +159,11 @@ class _Shifting:
         }
 
 
-def train_classical(frames: PreparedFrames, positions: np.ndarray | None, family: str) -> Trained:
+def train_classical(
+    frames: PreparedFrames, positions: np.ndarray | None, recipe: Recipe, fit: Fit, seed: int
+) -> Trained:
     """Find the origin and the spread, on at most 2,000 frames."""
-    estimator = Classical(family)
+    estimator = Classical(family := PRESETS[recipe.arch].family)
     index, sample = stretches(frames, 2000)
     errors = estimator(torch.from_numpy(sample)).position
     if positions is not None:
