@@ -22,7 +22,8 @@ from common import print_table, run_command
 from PIL import Image
 
 from scatterscope import load_frames
-from scatterscope.frames.stack import Selection, open_file
+from scatterscope.frames.readers.dispatch import open_file
+from scatterscope.frames.stack import Selection
 from scatterscope.frames.writers import write_stack
 
 

@@ -4,7 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pytest
+
 import scatterscope
+from scatterscope.frames.writers import write_stack
 
 
 def test_every_public_name_imports_and_is_in_the_api_page():
@@ -14,9 +18,22 @@ def test_every_public_name_imports_and_is_in_the_api_page():
         assert f"`{name}" in page
 
 
-def test_help_imports_no_numerical_library():
-    command = [sys.executable, "-X", "importtime", "-m", "scatterscope", "bound", "--help"]
+def imports_of(*arguments):
+    """What a command prints, and the modules that it imports."""
+    command = [sys.executable, "-X", "importtime", "-m", "scatterscope", *arguments]
     run = subprocess.run(command, capture_output=True, text=True, check=True)
-    imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
-    assert "--minus" in run.stdout.replace("\x1b", "")
+    return run.stdout, {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+
+
+def test_help_imports_no_numerical_library():
+    printed, imported = imports_of("bound", "--help")
+    assert "--minus" in printed.replace("\x1b", "")
     assert not imported & {"torch", "numpy", "pandas"}
+
+
+@pytest.mark.parametrize(("suffix", "own"), [("npy", set()), ("tif", {"tifffile"})])
+def test_reading_a_file_imports_no_other_formats_library(tmp_path, suffix, own):
+    write_stack(path := tmp_path / f"a.{suffix}", [np.ones((9, 8, 8))], (9, 8, 8))
+    imported = imports_of("info", path)[1]
+    heavy = {"torch", "pandas", "matplotlib", "h5py", "PIL", "scipy.io", "tifffile", "av", "zarr"}
+    assert imported & heavy == own

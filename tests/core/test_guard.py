@@ -107,7 +107,7 @@ def test_a_console_without_unicode_gets_symbols_spelled_out(recordings, argument
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}
     command = [sys.executable, "-m", "scatterscope", *arguments]
     text = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
-    assert b"16 x 20" in text or b"theta" in text
+    assert b"16 x 20" in text or b"Lengths in um" in text
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from astropy.io import fits
 
 from scatterscope import InputError, info, load_frames
-from scatterscope.frames.stack import open_stack
+from scatterscope.frames.opening import open_stack
 
 FRAMES = np.random.default_rng(0).integers(0, 60_000, (11, 12, 18), dtype=np.uint16)
 

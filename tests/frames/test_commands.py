@@ -9,7 +9,7 @@ import tifffile
 
 from scatterscope import InputError, info
 from scatterscope.api import frames as api
-from scatterscope.frames.stack import open_stack
+from scatterscope.frames.opening import open_stack
 from scatterscope.frames.writers import write_stack
 
 LOADERS = {".npy": np.load, ".tif": tifffile.imread, ".h5": lambda p: h5py.File(p)["frames"][()]}

@@ -11,8 +11,8 @@ import zarr
 from PIL import Image
 
 from scatterscope import InputError, load_frames
+from scatterscope.frames.opening import open_stack
 from scatterscope.frames.readers import andor
-from scatterscope.frames.stack import open_stack
 
 
 def make_frames(count=11, height=12, width=17):

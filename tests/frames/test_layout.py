@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
 from scatterscope import InputError, load_frames
-from scatterscope.frames.stack import open_stack
+from scatterscope.frames.opening import open_stack
 
 
 def scene(kind, shape, seed=0):

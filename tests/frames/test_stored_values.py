@@ -13,7 +13,7 @@ import zarr
 from PIL import Image
 
 from scatterscope import InputError, load_frames
-from scatterscope.frames.stack import open_stack
+from scatterscope.frames.opening import open_stack
 
 FRAMES = np.random.default_rng(0).gamma(4, 200, (6, 48, 64)).astype(np.uint16)
 BYTES = (FRAMES // 16).astype(np.uint8)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from scatterscope import InputError
-from scatterscope.frames.stack import open_stack
+from scatterscope.frames.opening import open_stack
 
 RAMP = np.add.outer(np.arange(32), np.arange(48))
 FRAMES = np.stack([RAMP + 4 * number for number in range(40)]).astype(np.uint8)

@@ -11,7 +11,7 @@ from test_formats import WRITERS as COMMON
 
 from scatterscope import load_frames
 from scatterscope.frames.mosaic import at_place
-from scatterscope.frames.stack import open_stack
+from scatterscope.frames.opening import open_stack
 
 
 def ome_page_by_page(path, frames):

@@ -23,9 +23,9 @@ from scatterscope.frames.stack import MAX_FRAMES, Source
 from scatterscope.frames.tables import numbers, read_table
 from scatterscope.frames.writers import WRITERS, write_stack
 from scatterscope.simulate.acquisition import GRID_STEP, SEQUENCE, label_table, stacks
-from scatterscope.simulate.dataset import design
+from scatterscope.simulate.dataset import PRESET, design
 from scatterscope.simulate.objects import target_image
-from scatterscope.simulate.protocol import Position, record
+from scatterscope.simulate.protocol import record
 from scatterscope.simulate.result import Clipping, Simulation
 from scatterscope.simulate.settings import with_settings
 from scatterscope.simulate.target import TARGETS, TargetBench
@@ -54,8 +54,8 @@ def _positions(positions: Any) -> Any:
 def simulate_target(
     out: PathLike | None = None,
     *,
-    thickness: float = 2.5,
-    target: Source = "square",
+    thickness: float = TargetBench.thickness,
+    target: Source = TargetBench.target,
     frames: int | None = None,
     acquisition: str | None = None,
     positions: Any = None,
@@ -71,17 +71,15 @@ def simulate_target(
 
     Args:
         out: A folder, or a .npy, .tif or .h5 file for one stack. None keeps the frames in memory.
-        thickness: The optical thickness b. The paper's are 0, 1.7, 2.5, 3.3, 4.2 and 5.
-        target: "square", "cross", or an image of amplitude reflectance.
-        frames: In each stack. By default 4,000, or one for each of `positions`.
-        acquisition: "separate" makes the stacks background, static and moving, and is the default.
-            "paper" interleaves them in one stack. Any one of the three makes that stack alone.
-        positions: A table or array of x and y in pixels, in place of the 5×5 grid.
+        frames: How many frames each stack has. Default: 4,000, or one for each given position.
+        acquisition: separate makes three stacks, named background, static and moving. paper
+            interleaves them in one stack. One of their names makes that stack alone. Default:
+            separate for a folder, static for a file, and moving with positions.
+        positions: The x and y in pixels that the moving target visits, in place of a 5×5 grid.
         grid_step: The distance between the grid's positions, in µm.
-        bin: Average bin × bin pixels. The frames are then those of a camera with larger pixels,
-            and the labels count those pixels, as every command that reads the frames does.
-        format: Of the stacks in a folder: npy, tif or h5.
-        settings: Any other setting of `TargetBench` or `Camera`.
+        bin: Simulate pixels this many times as wide, which is faster. The labels count those.
+        format: The format of the stacks in a folder: npy, tif or h5.
+        settings: Any setting of `TargetBench` or `Camera`, as `thickness` and `target` are.
     """
     single = out is not None and Path(out).suffix.lower() in WRITERS
     inputs = [positions, None if isinstance(target, str) and target in TARGETS else target]
@@ -174,15 +172,8 @@ def _numbered(folder: str, values: Iterable[int], count: int, suffix: str) -> li
 def simulate_diffuser(
     out: PathLike | None = None,
     *,
-    preset: str = "reduced",
+    preset: str = PRESET,
     images: Source = None,
-    objects: int | None = None,
-    unseen_objects: int | None = None,
-    diffusers: int | None = None,
-    unseen_diffusers: int | None = None,
-    displacements: list[float] | None = None,
-    defoci: list[float] | None = None,
-    train_at: list[Position] | None = None,
     overwrite: bool = False,
     seed: int = 0,
     device: str = "auto",
@@ -192,30 +183,16 @@ def simulate_diffuser(
 
     Args:
         out: A folder. None keeps the frames in memory.
-        preset: "paper" (512×512, with its split), "half", "reduced" (128×128), "fibre",
-            or "memory" for incoherent light.
+        preset: reduced (128×128 pixels), half (256×256), paper (512×512, 33 GB), fibre, or memory
+            for incoherent light.
         images: Your own objects, in place of the built-in digits. They are amplitudes or, in
             incoherent light, intensities.
-        objects: How many to use. The last `unseen_objects` are only in the test rows.
-        diffusers: How many to use. The last `unseen_diffusers` are only in the test rows.
-        displacements: Of the diffuser, in µm. All combinations with `defoci` are simulated.
-        defoci: Of the camera, in µm.
-        train_at: The (displacement, defocus) of the training rows. By default the first.
-        settings: Any other setting of `DiffuserBench`, `FibreBench`, `MemoryBench` or `Camera`.
+        settings: What is recorded: `objects`, `unseen_objects`, `diffusers`, `unseen_diffusers`,
+            `displacements`, `defoci` and `train_at`, as `simulate.settings.with_plan` describes
+            them. Also any setting of `Optics`, `FibreBench`, `MemoryBench` or `Camera`.
     """
     check_output(out, overwrite, input_paths(images, {}), folder=True)
-    data = design(
-        preset,
-        images,
-        objects=objects,
-        unseen_objects=unseen_objects,
-        diffusers=diffusers,
-        unseen_diffusers=unseen_diffusers,
-        displacements=displacements,
-        defoci=defoci,
-        train_at=train_at,
-        **settings,
-    )
+    data = design(preset, images, **settings)
     bench, shots, shown = data.bench, data.shots, data.objects
     _check_room(out, len(shots) * (2 * bench.pixels**2 + 4096))
     manifest = shots.filter(["split", "label", "diffuser", "displacement", "defocus"])

@@ -1,51 +1,73 @@
-"""The options that many commands share, and how a result is printed."""
+"""The options that several commands share."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import replace
 
-import typer
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from scatterscope.cli.command import Option
+from scatterscope.core.errors import InputError, require_range
 
-from scatterscope.core.progress import show_progress
 
-if TYPE_CHECKING:
-    from scatterscope.core.results import Result
+def argument(name: str, placeholder: str, text: str) -> Option:
+    return Option(name, str, placeholder, text, positional=True, required=True)
 
-Frames = Annotated[str, typer.Argument(metavar="FRAMES", help="A file, a folder or a glob.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seed of every random choice.")]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing output.")]
-ReportFolder = Annotated[
-    str | None,
-    typer.Option("--out", metavar="DIR", help="Write result.json, report.html and figures here."),
-]
-PixelSize = Annotated[
-    Any,
-    typer.Option(
-        metavar="UM",
-        parser=lambda text: text if text == "file" else float(text),
-        help="Camera pixel pitch in µm, or file for the stored one. Lengths become µm.",
+
+def output(placeholder: str, text: str) -> Option:
+    return Option("out", str, placeholder, text, required=True)
+
+
+def in_panel(panel: str, *options: Option) -> list[Option]:
+    """The options, under a heading of their own in the help."""
+    return [replace(option, panel=panel) for option in options]
+
+
+def numbers(flag: str, text: str, example: str) -> list[float]:
+    try:
+        return [float(value) for value in text.split(",")]
+    except ValueError as error:
+        raise InputError(f"{flag} is {text!r}, but must be numbers, as in {example}.") from error
+
+
+def _seed(seed: int) -> int:
+    require_range("--seed", seed, 0, 2**32 - 1)
+    return seed
+
+
+def _pixel_size(text: str) -> float | str:
+    try:
+        return text if text == "file" else float(text)
+    except ValueError as error:
+        raise InputError(f"--pixel-size is {text!r}, but must be a number or file.") from error
+
+
+FRAMES = argument("frames", "FRAMES", "The recording's frames.")
+STACK_OUT = output("FILE", "The stack to write: a .npy, .tif or .h5 file.")
+MODEL_OUT = output("MODEL", "The model file to write, such as model.safetensors.")
+REPORT_OUT = Option("out", str, "DIR", "Write report.html, result.json and figures to this folder.")
+REPORT = Option("report", str, "DIR", "Write report.html and its figures to this folder.")
+
+OVERWRITE = Option("overwrite", bool, help="Replace the output if it exists.")
+SEED = Option("seed", int, "N", "The seed of every random choice.", convert=_seed)
+DEVICE = Option("device", str, "NAME", "cpu, cuda or cuda:N. With auto, a GPU if there is one.")
+DEVICES = Option("devices", int, "N", "How many GPUs, or CPU processes, share the training.")
+RUNNING = (OVERWRITE, SEED, DEVICE)
+#: For a command in which nothing is random.
+RUNNING_UNSEEDED = (OVERWRITE, replace(SEED, ignored=True), DEVICE)
+
+SCALE = in_panel(
+    "Lengths in µm instead of pixels",
+    Option(
+        "pixel_size",
+        str,
+        "UM",
+        "The camera's pixel pitch in µm, or the word file for the one that the file stores.",
+        convert=_pixel_size,
     ),
-]
-Magnification = Annotated[float, typer.Option(help="Magnification from the target to the camera.")]
-
-
-def run(work: Callable[[], "Result"], as_json: bool, out: str | None = None) -> None:
-    """Do `work` under progress bars, and print its result."""
-    with show_progress():
-        result = work()
-    if as_json:
-        typer.echo(result.to_json())
-        return
-    table = Table(box=None, show_header=False, pad_edge=False)
-    table.add_column(style="cyan")
-    table.add_column(overflow="fold")
-    for label, text in [*result.rows(), *([("Written to", out)] if out else [])]:
-        table.add_row(Text(label), Text(text))
-    console = Console(highlight=False)
-    console.print(Text(result.title, "bold"), table)
-    for finding in result.findings:
-        console.print(Text.assemble("\n", (f"{finding.code}: ", "bold yellow"), finding.message))
+    Option("magnification", float, "M", "The magnification from the target to the camera."),
+)
+WHOLE_SCENE = Option(
+    "whole_scene", bool, help="Take all that the frames show for one target that moves as a whole."
+)
+LABELS = Option("labels", str, "TABLE", "A CSV file with the true values in each frame.")
+PARAMETER = Option("parameter", list[str], "NAME", "A column of the labels to measure.")
+UNIT = Option(
+    "unit", list[str], "NAME", "The unit of the parameters, such as nm. Repeat it for one each."
+)

@@ -1,41 +1,39 @@
 """The command `demo`."""
 
-from typing import Annotated
+from typing import Any
 
-import typer
+from scatterscope.cli.command import Command, Option
+from scatterscope.cli.common import RUNNING
+from scatterscope.core.errors import require_range
 
-from scatterscope.cli.common import Device, Json, Overwrite, Seed, run
-
-app = typer.Typer()
+FOLDER = "scatterscope-demo"
 
 
-@app.command()
-def demo(
-    out: Annotated[
-        str | None,
-        typer.Option(metavar="DIR", help="For report.html and the frames (scatterscope-demo)."),
-    ] = None,
-    frames: Annotated[int, typer.Option(min=100, help="How many frames of the target.")] = 20_000,
-    blind: Annotated[
-        bool, typer.Option("--blind", help="Recover letters from their speckle instead.")
-    ] = False,
-    overwrite: Overwrite = False,
-    seed: Seed = 0,
-    device: Device = "auto",
-    as_json: Json = False,
-) -> None:
-    """Start here: simulate a hidden target, and bound its position. Then try --blind."""
-    if blind:
-        from scatterscope.api.blind import demo_blind
+def _enough(frames: int) -> int:
+    require_range("--frames", frames, 100)
+    return frames
 
-        out = out or "scatterscope-demo-blind"
-        run(lambda: demo_blind(out, overwrite=overwrite, seed=seed, device=device), as_json, out)
-        return
-    from scatterscope.api import demo as api
 
-    out = out or "scatterscope-demo"
-    run(
-        lambda: api.demo(out, frames=frames, overwrite=overwrite, seed=seed, device=device),
-        as_json,
-        out,
-    )
+def _which_demo(given: dict[str, Any]) -> str | None:
+    if not given.pop("blind", False):
+        given.setdefault("out", FOLDER)
+        return None
+    given.setdefault("out", f"{FOLDER}-blind")
+    given.pop("frames", None)
+    return "api.blind:demo_blind"
+
+
+DEMO = Command(
+    "demo",
+    "api.demo:demo",
+    "Simulate a hidden target, and find how precisely it can be located. Needs no data.\n\n"
+    "Open report.html in the folder that it writes. Then try --blind.",
+    "--out first-try",
+    [
+        Option("out", str, "DIR", "The folder for report.html and the frames.", default=FOLDER),
+        Option("frames", int, "N", "How many frames to simulate.", convert=_enough),
+        Option("blind", bool, help="Recover letters from their speckle instead."),
+        *RUNNING,
+    ],
+    redirect=_which_demo,
+)

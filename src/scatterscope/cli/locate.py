@@ -1,182 +1,107 @@
-"""The locate commands."""
+"""The `locate` commands."""
 
-from typing import Annotated, Any
+import operator
+from dataclasses import replace
 
-import typer
-
-from scatterscope.cli.common import (
-    Device,
-    Frames,
-    Json,
-    Magnification,
-    Overwrite,
-    PixelSize,
-    ReportFolder,
-    Seed,
-    run,
-)
-from scatterscope.cli.frame_options import with_frame_options
+from scatterscope.cli import common
+from scatterscope.cli.command import Command, Option
 from scatterscope.locate.presets import AUTO, FIT, NETWORK, PRESETS
 
-app = typer.Typer(help="Measure a position or any parameter, and compare it with the bound.")
 
-Columns = Annotated[str, typer.Option(metavar="X,Y", help="The labels' two columns of a position.")]
-Parameter = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAME", help="A column of the labels to measure. Repeatable."),
-]
+def _assignments(texts: list[str]) -> dict[str, str]:
+    pairs = (text.partition("=") for text in texts)
+    return {name.strip(): value.strip() for name, _, value in pairs}
 
 
-@app.command()
-@with_frame_options
-def train(
-    frames: Frames,
-    out: Annotated[str, typer.Option(metavar="MODEL", help="The model file to write.")],
-    frame_options: dict[str, Any],
-    parameter: Parameter = None,
-    unit: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="The parameters' unit. Repeat it for one each."),
-    ] = None,
-    arch: Annotated[
-        str, typer.Option(metavar="NAME", help=", ".join([AUTO, FIT, NETWORK, *PRESETS]) + ".")
-    ] = AUTO,
-    reach: Annotated[
-        float | None,
-        typer.Option("--range", metavar="PX", help="How far the target may move, unbinned."),
-    ] = None,
-    labels: Annotated[
-        str | None, typer.Option(metavar="TABLE", help="Each frame's parameters or position.")
-    ] = None,
-    columns: Columns = "x,y",
-    changes: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="Replace a hyperparameter. Repeatable."),
-    ] = None,
-    epochs: Annotated[
-        float | None, typer.Option(help="Passes over the frames, per device.")
-    ] = None,
-    minutes: Annotated[float | None, typer.Option(help="A limit on the training time.")] = None,
-    whole_scene: Annotated[
-        bool, typer.Option("--whole-scene", help="All that the frames show moves together.")
-    ] = False,
-    pixel_size: PixelSize = None,
-    magnification: Magnification = 1.0,
-    report: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Write the loss curves here.")
-    ] = None,
-    devices: Annotated[int, typer.Option(help="GPUs, or CPU processes, to train on.")] = 1,
-    overwrite: Overwrite = False,
-    seed: Seed = 0,
-    device: Device = "auto",
-    as_json: Json = False,
-) -> None:
-    """Train on FRAMES of targets at rest, or of a scan. The same command resumes a network."""
-    from scatterscope.api.locate import train_localiser
+_COLUMNS = Option(
+    "columns",
+    str,
+    "X,Y",
+    "The two columns of the labels that hold a position.",
+    convert=lambda text: text.split(","),
+)
+_ESTIMATOR = common.in_panel(
+    "The estimator",
+    Option(
+        "arch",
+        str,
+        "NAME",
+        f"One of {', '.join([AUTO, FIT, NETWORK, *PRESETS])}.",
+        default=f"{AUTO}, which takes what does best on frames that it holds back",
+    ),
+    Option(
+        "hyperparameters",
+        list[str],
+        "NAME=VALUE",
+        "Change one of a network's settings, such as its depth.",
+        flag="--set",
+        convert=_assignments,
+    ),
+    Option("epochs", float, "N", "How many passes over the frames a network trains for."),
+    Option("minutes", float, "N", "Stop training a network after this time."),
+    common.DEVICES,
+)
 
-    pairs = (change.partition("=") for change in changes or [])
-    run(
-        lambda: train_localiser(
-            frames,
-            out,
-            parameter=parameter,
-            unit=unit,
-            arch=arch,
-            range=reach,
-            labels=labels,
-            columns=columns.split(","),
-            hyperparameters={name.strip(): value.strip() for name, _, value in pairs},
-            epochs=epochs,
-            minutes=minutes,
-            whole_scene=whole_scene,
-            pixel_size=pixel_size,
-            magnification=magnification,
-            report=report,
-            overwrite=overwrite,
-            seed=seed,
-            device=device,
-            devices=devices,
-            **frame_options,
-        ),
-        as_json,
-        out,
-    )
-
-
-@app.command()
-@with_frame_options
-def predict(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="What locate train wrote.")],
-    frames: Frames,
-    out: Annotated[str, typer.Option(metavar="TABLE.csv", help="The table to write.")],
-    frame_options: dict[str, Any],
-    uncorrected: Annotated[
-        bool,
-        typer.Option("--uncorrected", help="Leave out the bias spline of the paper's networks."),
-    ] = False,
-    overwrite: Overwrite = False,
-    seed: Seed = 0,
-    device: Device = "auto",
-    as_json: Json = False,
-) -> None:
-    """Measure FRAMES. The model prepares them as it did in training."""
-    from scatterscope.api.locate import predict_positions
-
-    run(
-        lambda: predict_positions(
-            model,
-            frames,
-            out,
-            correct_bias=not uncorrected,
-            overwrite=overwrite,
-            device=device,
-            **frame_options,
-        ),
-        as_json,
-        out,
-    )
-
-
-@app.command()
-def evaluate(
-    table: Annotated[
-        str, typer.Argument(metavar="TABLE.csv", help="What predict wrote, or any estimates.")
+TRAIN = Command(
+    "locate train",
+    "api.locate:train_localiser",
+    "Learn to measure a position from frames of a target at rest, or any parameter from a scan.\n\n"
+    "After an interruption, the same command goes on where it stopped.",
+    "scan.tif --labels stage.csv --parameter z --unit um --out model.safetensors",
+    [
+        common.FRAMES,
+        common.MODEL_OUT,
+        common.REPORT,
+        Option("range", float, "PX", "How far the target may move, in unbinned pixels."),
+        common.WHOLE_SCENE,
+        *common.in_panel("Labels", common.LABELS, common.PARAMETER, common.UNIT, _COLUMNS),
+        *common.SCALE,
+        *_ESTIMATOR,
+        *common.RUNNING,
     ],
-    labels: Annotated[
-        str | None, typer.Option(metavar="TABLE", help="The true values in each frame.")
-    ] = None,
-    parameter: Parameter = None,
-    bound: Annotated[
-        str | None, typer.Option(metavar="result.json", help="What bound --out wrote.")
-    ] = None,
-    out: ReportFolder = None,
-    columns: Columns = "x,y",
-    label_scale: Annotated[
-        float, typer.Option(help="One unit of the labels, in the unit of the estimates.")
-    ] = 1.0,
-    frame_time: Annotated[
-        float | None, typer.Option(metavar="S", help="Seconds from one frame to the next.")
-    ] = None,
-    overwrite: Overwrite = False,
-    seed: Seed = 0,
-    device: Device = "auto",
-    as_json: Json = False,
-) -> None:
-    """Grade estimates against labels and the bound. Without labels, show how stable they are."""
-    from scatterscope.api.evaluate import evaluate_positions
+    reads_frames=True,
+)
 
-    run(
-        lambda: evaluate_positions(
-            table,
-            labels,
-            out,
-            bound=bound,
-            columns=columns.split(","),
-            parameter=parameter,
-            label_scale=label_scale,
-            frame_time=frame_time,
-            overwrite=overwrite,
+PREDICT = Command(
+    "locate predict",
+    "api.locate:predict_positions",
+    "Measure each frame of a new recording with a trained model.\n\n"
+    "The model crops and bins the frames as it did in training.",
+    "model.safetensors new.tif --out measured.csv",
+    [
+        common.argument("model", "MODEL", "The file that locate train wrote."),
+        common.FRAMES,
+        common.output("TABLE.csv", "The table of estimates to write."),
+        Option(
+            "correct_bias",
+            bool,
+            help="Do not correct the bias of the networks of Starshynov et al.",
+            flag="--uncorrected",
+            convert=operator.not_,
         ),
-        as_json,
-        out,
-    )
+        *common.RUNNING_UNSEEDED,
+    ],
+    reads_frames=True,
+)
+
+EVALUATE = Command(
+    "locate evaluate",
+    "api.evaluate:evaluate_positions",
+    "Compare estimates with the true values and with the bound.\n\n"
+    "Without labels, it shows how steady the estimates are over time.",
+    "measured.csv --labels stage.csv --bound bound/result.json --out grades",
+    [
+        common.argument(
+            "predictions", "TABLE.csv", "The table that locate predict wrote, or any estimates."
+        ),
+        common.REPORT_OUT,
+        common.LABELS,
+        common.PARAMETER,
+        _COLUMNS,
+        Option("label_scale", float, "X", "One unit of the labels, in the unit of the estimates."),
+        Option("bound", str, "FILE", "The result.json that bound --out wrote."),
+        Option("frame_time", float, "S", "The seconds from one frame to the next."),
+        common.OVERWRITE,
+        *(replace(option, ignored=True) for option in (common.SEED, common.DEVICE)),
+    ],
+)

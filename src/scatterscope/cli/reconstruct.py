@@ -1,183 +1,120 @@
-"""The reconstruct commands."""
+"""The `reconstruct` commands, and `explain`."""
 
-from typing import Annotated, Any
+from scatterscope.cli import common
+from scatterscope.cli.command import Command, Option
 
-import typer
-
-from scatterscope.cli.common import Device, Frames, Json, Overwrite, ReportFolder, Seed, run
-from scatterscope.cli.frame_options import with_frame_options
-
-app = typer.Typer(help="Reconstruct objects from their speckle.")
-
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="What `reconstruct train` wrote.")]
-Manifest = Annotated[
-    str,
-    typer.Argument(
-        metavar="MANIFEST", help="A CSV of speckle and object paths or, with --objects, FRAMES."
+_MODEL = common.argument("model", "MODEL", "The file that reconstruct train wrote.")
+_PAIRS = (
+    common.argument(
+        "manifest",
+        "MANIFEST",
+        "A CSV file with paths in the columns speckle and object. With --objects, the FRAMES.",
     ),
-]
-Objects = Annotated[
-    str | None, typer.Option(metavar="FRAMES", help="One object for each frame, in their order.")
-]
-Table = Annotated[
-    str | None,
-    typer.Option(metavar="CSV", help="With --objects: each frame's split, label and conditions."),
-]
+    Option("objects", str, "FRAMES", "One image of the object for each frame, in the same order."),
+    Option("table", str, "CSV", "With --objects: each frame's split, label and conditions."),
+)
+_UNET = common.in_panel(
+    "U-nets",
+    Option("epochs", float, "N", "How many passes over the pairs it trains for."),
+    *(
+        Option(name, bool, help=text, flag=f"--{name}/--no-{name}", default="it has")
+        for name, text in [
+            ("bottleneck", "Whether it has fully connected layers in its middle."),
+            ("skips", "Whether it has skip connections."),
+        ]
+    ),
+)
 
+BLIND = Command(
+    "reconstruct blind",
+    "api.blind:reconstruct_blind",
+    "Recover the object in each frame from its speckle alone, with no training.",
+    "speckle.tif --out objects.tif --report blind",
+    [
+        common.FRAMES,
+        common.STACK_OUT,
+        common.REPORT,
+        Option("geometry", str, "NAME", "coherent (a laser), memory (incoherent light) or auto."),
+        *common.RUNNING,
+    ],
+    reads_frames=True,
+)
 
-@app.command()
-@with_frame_options
-def blind(
-    frames: Frames,
-    out: Annotated[str, typer.Option(metavar="FILE", help="A .npy, .tif or .h5 file.")],
-    frame_options: dict[str, Any],
-    geometry: Annotated[
-        str,
-        typer.Option(metavar="NAME", help="auto, coherent (a laser) or memory (incoherent light)."),
-    ] = "auto",
-    report: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Write report.html and frames.csv here.")
-    ] = None,
-    overwrite: Overwrite = False,
-    seed: Seed = 0,
-    device: Device = "auto",
-    as_json: Json = False,
-) -> None:
-    """Write the object of each frame from its speckle alone, with no training."""
-    from scatterscope.api.blind import reconstruct_blind
-
-    options = {"geometry": geometry, "report": report, **frame_options}
-    run(
-        lambda: reconstruct_blind(
-            frames, out, overwrite=overwrite, seed=seed, device=device, **options
+TRAIN = Command(
+    "reconstruct train",
+    "api.reconstruct:train_reconstructor",
+    "Train a model on pairs of a speckle frame and its object.\n\n"
+    "Pairs whose split is test are left out, for reconstruct evaluate.",
+    "manifest.csv --out model.safetensors",
+    [
+        *_PAIRS,
+        common.MODEL_OUT,
+        Option("arch", str, "NAME", "spectrum, unet, unet-paper or ridge.", default="spectrum"),
+        Option("extra_objects", str, "FRAMES", "More objects of the same kind, without speckle."),
+        Option(
+            "holdout",
+            str,
+            "COLUMN",
+            "The column that names the medium. One medium is held back to check the model, "
+            "unless this is none.",
+            default="diffuser",
         ),
-        as_json,
-        out,
-    )
-
-
-@app.command()
-@with_frame_options
-def train(
-    manifest: Manifest,
-    out: Annotated[str, typer.Option(metavar="MODEL", help="The model file to write.")],
-    frame_options: dict[str, Any],
-    objects: Objects = None,
-    table: Table = None,
-    arch: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="spectrum (the default), unet, unet-paper or ridge."),
-    ] = None,
-    extra_objects: Annotated[
-        str | None,
-        typer.Option(metavar="FRAMES", help="More objects of the same kind. They need no frames."),
-    ] = None,
-    holdout: Annotated[
-        str | None,
-        typer.Option(metavar="COLUMN", help="Names the medium: diffuser by default, or none."),
-    ] = None,
-    start: Annotated[
-        str | None, typer.Option("--from", metavar="MODEL", help="Refresh this model.")
-    ] = None,
-    steps: Annotated[
-        int | None, typer.Option(help="Optimiser steps. By default they follow the data.")
-    ] = None,
-    epochs: Annotated[float | None, typer.Option(help="A U-net's passes over the pairs.")] = None,
-    binary: Annotated[
-        bool | None,
-        typer.Option("--binary/--grey", help="The kind of object. By default it is detected."),
-    ] = None,
-    bottleneck: Annotated[bool, typer.Option(help="A U-net's fully connected layers.")] = True,
-    skips: Annotated[bool, typer.Option(help="A U-net's skip connections.")] = True,
-    devices: Annotated[int, typer.Option(help="GPUs, or CPU processes, to train on.")] = 1,
-    overwrite: Overwrite = False,
-    seed: Seed = 0,
-    device: Device = "auto",
-    as_json: Json = False,
-) -> None:
-    """Train a model on pairs of speckle and object. Rows marked test are left out."""
-    from scatterscope.api.reconstruct import train_reconstructor
-
-    run(
-        lambda: train_reconstructor(
-            manifest,
-            out,
-            objects=objects,
-            table=table,
-            arch=arch,
-            extra_objects=extra_objects,
-            holdout=holdout,
-            start=start,
-            steps=steps,
-            epochs=epochs,
-            binary=binary,
-            bottleneck=bottleneck,
-            skips=skips,
-            overwrite=overwrite,
-            seed=seed,
-            device=device,
-            devices=devices,
-            **frame_options,
+        Option("start", str, "MODEL", "Go on from this model, as after a drift.", flag="--from"),
+        Option("steps", int, "N", "How many steps of training.", default="chosen from the data"),
+        Option(
+            "binary",
+            bool,
+            help="Whether the objects are black and white, or have shades of grey.",
+            flag="--binary/--grey",
+            default="detected",
         ),
-        as_json,
-        out,
-    )
+        *_UNET,
+        *common.RUNNING,
+        common.DEVICES,
+    ],
+    reads_frames=True,
+)
 
-
-@app.command()
-@with_frame_options
-def predict(
-    model: Model,
-    frames: Frames,
-    out: Annotated[str, typer.Option(metavar="FILE", help="A .npy, .tif or .h5 file.")],
-    frame_options: dict[str, Any],
-    confidence: Annotated[
-        str | None, typer.Option(metavar="CSV", help="Write each frame's expected PCC here.")
-    ] = None,
-    threshold: Annotated[
-        bool, typer.Option("--threshold", help="Write 0 or 1 in place of probabilities.")
-    ] = False,
-    refine: Annotated[bool, typer.Option(help="Fit each answer to its frame's spectra.")] = True,
-    overwrite: Overwrite = False,
-    seed: Seed = 0,
-    device: Device = "auto",
-    as_json: Json = False,
-) -> None:
-    """Write the object of each frame. Nothing here is random."""
-    from scatterscope.api.reconstruct import reconstruct_objects
-
-    options = {"confidence": confidence, "threshold": threshold, "refine": refine, **frame_options}
-    run(
-        lambda: reconstruct_objects(
-            model, frames, out, overwrite=overwrite, device=device, **options
+PREDICT = Command(
+    "reconstruct predict",
+    "api.reconstruct:reconstruct_objects",
+    "Recover the object in each frame with a trained model.",
+    "model.safetensors speckle.tif --out objects.tif",
+    [
+        _MODEL,
+        common.FRAMES,
+        common.STACK_OUT,
+        Option(
+            "confidence", str, "CSV", "Write each image's expected correlation with its object."
         ),
-        as_json,
-        out,
-    )
-
-
-@app.command()
-@with_frame_options
-def evaluate(
-    model: Model,
-    manifest: Manifest,
-    frame_options: dict[str, Any],
-    out: ReportFolder = None,
-    objects: Objects = None,
-    table: Table = None,
-    overwrite: Overwrite = False,
-    seed: Seed = 0,
-    device: Device = "auto",
-    as_json: Json = False,
-) -> None:
-    """Score a model on the rows marked test, or on all if none is. Nothing here is random."""
-    from scatterscope.api.reconstruct import evaluate_reconstructor
-
-    options = {"objects": objects, "table": table, **frame_options}
-    run(
-        lambda: evaluate_reconstructor(
-            model, manifest, out, overwrite=overwrite, device=device, **options
+        Option("threshold", bool, help="Write 0 or 1 for each pixel, in place of a probability."),
+        Option(
+            "refine",
+            bool,
+            help="Whether each image is then fitted to its frame, which is slower and better.",
+            flag="--refine/--no-refine",
+            default="it is",
         ),
-        as_json,
-        out,
-    )
+        *common.RUNNING_UNSEEDED,
+    ],
+    reads_frames=True,
+)
+
+EVALUATE = Command(
+    "reconstruct evaluate",
+    "api.reconstruct:evaluate_reconstructor",
+    "Score a model against known objects.\n\n"
+    "It uses the pairs whose split is test, or all pairs if there are none.",
+    "model.safetensors manifest.csv --out scores",
+    [_MODEL, *_PAIRS, common.REPORT_OUT, *common.RUNNING_UNSEEDED],
+    reads_frames=True,
+)
+
+EXPLAIN = Command(
+    "explain",
+    "api.explain:explain_model",
+    "Show what a reconstruction model has learnt, and why it works through a new diffuser.",
+    "model.safetensors manifest.csv --out explanation",
+    [_MODEL, *_PAIRS, common.REPORT_OUT, *common.RUNNING],
+    reads_frames=True,
+)

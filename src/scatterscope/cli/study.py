@@ -1,46 +1,24 @@
-"""The study command."""
+"""The command `study`."""
 
-from typing import Annotated
+from dataclasses import replace
 
-import typer
+from scatterscope.cli.command import Command, Option
+from scatterscope.cli.common import DEVICE, OVERWRITE, SEED, argument, output
 
-from scatterscope.cli.common import Device, Json, Overwrite, run
-
-app = typer.Typer()
-
-
-@app.command()
-def study(
-    spec: Annotated[str, typer.Argument(metavar="SPEC.toml", help="What to sweep or search.")],
-    out: Annotated[str, typer.Option(metavar="DIR", help="For results.csv and report.html.")],
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Use this Dask scheduler's workers.")
-    ] = None,
-    workers: Annotated[
-        int | None, typer.Option(help="Local processes. One a core by default.")
-    ] = None,
-    cache: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Keep finished tasks here, not in OUT.cache.")
-    ] = None,
-    overwrite: Overwrite = False,
-    seed: Annotated[int | None, typer.Option(help="Replaces the spec's seed.")] = None,
-    device: Device = "auto",
-    as_json: Json = False,
-) -> None:
-    """Run a sweep or a search. The same command resumes it after an interruption."""
-    from scatterscope.api.study import run_study
-
-    run(
-        lambda: run_study(
-            spec,
-            out,
-            scheduler=scheduler,
-            workers=workers,
-            cache=cache,
-            overwrite=overwrite,
-            seed=seed,
-            device=device,
-        ),
-        as_json,
-        out,
-    )
+STUDY = Command(
+    "study",
+    "api.study:run_study",
+    "Repeat an analysis over many settings or recordings, and compare the results.\n\n"
+    "After an interruption, the same command goes on where it stopped.",
+    "studies/quick.toml --out quick",
+    [
+        argument("spec", "SPEC.toml", "A file that says what to vary, and what to measure."),
+        output("DIR", "The folder for results.csv and report.html."),
+        Option("workers", int, "N", "How many local processes work.", default="one for each core"),
+        Option("scheduler", str, "ADDRESS", "Use the workers of this Dask scheduler instead."),
+        Option("cache", str, "DIR", "Where finished tasks are kept.", default="OUT.cache"),
+        OVERWRITE,
+        replace(SEED, default="the spec's", convert=None),
+        DEVICE,
+    ],
+)

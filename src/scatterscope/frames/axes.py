@@ -10,6 +10,7 @@ import numpy as np
 
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
+from scatterscope.frames.options import Select
 
 TIME, Z, CHANNEL, POSITION = "time", "z", "channel", "position"
 SYNONYMS = dict.fromkeys(("t", "frame", "frames"), TIME) | {"slice": Z, "depth": Z}
@@ -24,9 +25,6 @@ SECONDS = {"ns": 1e-9, "ms": 1e-3, "s": 1.0, "sec": 1.0, "min": 60.0, "h": 3600.
 SECONDS |= dict.fromkeys(("us", "µs", "μs", "\\u00b5s", "usec", "microsecond"), 1e-6)
 SECONDS |= {"nanosecond": 1e-9, "msec": 1e-3, "millisecond": 1e-3, "second": 1.0}
 SECONDS |= {"minute": 60.0, "hr": 3600.0, "hour": 3600.0}
-
-#: "z=1.5", several of those, or {"z": 1.5}.
-Select = str | Sequence[str] | Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False)

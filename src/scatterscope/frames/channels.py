@@ -1,18 +1,14 @@
 """One channel of a recording: a channel of its axes, a colour, or a colour of its mosaic."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from scatterscope.core.errors import InputError, require_choice
 from scatterscope.frames.axes import ALL, CHANNEL, TIME, describe_axes
 from scatterscope.frames.mosaic import COLOURS, one_colour
-
-if TYPE_CHECKING:
-    from scatterscope.frames.stack import FrameStack
+from scatterscope.frames.stack import FrameStack
 
 
-def _along(stack: "FrameStack", key: str, channel: str) -> "FrameStack":
+def _along(stack: FrameStack, key: str, channel: str) -> FrameStack:
     axis = stack.axes[key]
     if key != CHANNEL:
         # The axis stands in for channels, so it is counted, whatever its unit.
@@ -26,8 +22,8 @@ def _along(stack: "FrameStack", key: str, channel: str) -> "FrameStack":
 
 
 def choose_channel(
-    stack: "FrameStack", channel: int | str | None, frame_axis: int | None = None
-) -> "FrameStack":
+    stack: FrameStack, channel: int | str | None, frame_axis: int | None = None
+) -> FrameStack:
     """The frames of `channel`. Without one, the file must have only one, or colours to average."""
     axis = stack.axes.get(CHANNEL)
     if channel is None:

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -13,8 +12,9 @@ from scatterscope.core.findings import Finding
 from scatterscope.core.guard import note_inputs
 from scatterscope.frames.axes import TIME, describe_axes, parse_select, selected
 from scatterscope.frames.background import default_window
-from scatterscope.frames.formats import FAMILIES
+from scatterscope.frames.formats import format_by_suffix
 from scatterscope.frames.mosaic import at_place, one_colour
+from scatterscope.frames.opening import open_stack
 from scatterscope.frames.options import (
     READING,
     FrameOptions,
@@ -26,7 +26,7 @@ from scatterscope.frames.options import (
 from scatterscope.frames.preparation import Preparation
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.sequence import split_streams
-from scatterscope.frames.stack import FrameStack, Source, open_stack
+from scatterscope.frames.stack import FrameStack, Source
 
 BACKGROUND = "background"
 
@@ -37,7 +37,7 @@ def _open_companion(role: str, stack: FrameStack, options: Mapping[str, Any]) ->
     if isinstance(source, PreparedFrames):
         raise InputError(f"The {role} must be unprepared: give its path or an array.")
     wanted = {key: options.get(key) for key in READING}
-    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in FAMILIES:
+    if isinstance(source, str | os.PathLike) and format_by_suffix(source):
         wanted["raw"] = None
     for misfit in (None, *READING):
         if misfit is not None and wanted.pop(misfit) is None:

@@ -4,15 +4,11 @@ One pixel of each cell is kept, and fills the cell. Binning by 2 then gives that
 image, while lengths stay in camera pixels.
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from scatterscope.core.errors import InputError, require_choice
 from scatterscope.core.findings import Finding
-
-if TYPE_CHECKING:
-    from scatterscope.frames.stack import FrameStack, Window
+from scatterscope.frames.stack import FrameStack, Window
 
 COLOURS = ("red", "green", "blue")
 PLACES = ("top left", "top right", "bottom left", "bottom right")
@@ -71,10 +67,10 @@ def _place(levels: np.ndarray, colour: str | None) -> int:
     return next(place for place in places if levels[place] >= bright)
 
 
-def at_place(stack: "FrameStack", place: int) -> "FrameStack":
+def at_place(stack: FrameStack, place: int) -> FrameStack:
     """The stack with the pixel at `place` in the whole of each cell."""
 
-    def fetch(numbers: np.ndarray, window: "Window") -> np.ndarray:
+    def fetch(numbers: np.ndarray, window: Window) -> np.ndarray:
         # Whole cells, and one more before them, as a cell at the sensor's edge may lack the pixel.
         outer, inner = [], []
         for part, size in zip(window, stack.shape[1:], strict=True):
@@ -89,7 +85,7 @@ def at_place(stack: "FrameStack", place: int) -> "FrameStack":
     return filled
 
 
-def one_colour(stack: "FrameStack", colour: str | None = None) -> "FrameStack":
+def one_colour(stack: FrameStack, colour: str | None = None) -> FrameStack:
     """One colour of a mosaic, by default the brightest. Any other stack is returned as it is."""
     if stack.colours or stack.mosaic is not None or min(stack.shape[1:]) < 8:
         return stack

@@ -1,50 +1,78 @@
-"""The options of every function that reads frames, and their written forms."""
+"""The options of every function that reads frames, and their written forms.
+
+The command line builds its options from `FrameOptions`, so nothing heavy is imported here.
+"""
 
 import builtins
 import operator
 import re
-from collections.abc import Sequence
-from typing import NamedTuple, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, NamedTuple, TypedDict
 
 from scatterscope.core.errors import InputError
-from scatterscope.frames.axes import Select
-from scatterscope.frames.stack import Source
 
 #: The options that `open_stack` takes.
 READING = ("variable", "frame_axis", "channel", "raw")
 
+#: "z=1.5", a list of such texts, or {"z": 1.5}.
+Select = str | Sequence[str] | Mapping[str, Any]
+
+
+class Typed(NamedTuple):
+    """An option's form on the command line, and what it does."""
+
+    placeholder: str
+    help: str
+    kind: Any = str
+
 
 class FrameOptions(TypedDict, total=False):
-    """How frames are read and prepared. None stands for the default."""
+    """How frames are read and prepared. None stands for the default.
 
-    #: The array to read from a file that holds several.
-    variable: str | None
-    #: The axis that counts frames.
-    frame_axis: int | None
-    #: "WIDTHxHEIGHT:DTYPE" or "WIDTHxHEIGHT:DTYPE:OFFSET", for a file without a header.
-    raw: str | None
-    #: A channel's number or name, or red, green or blue. By default, colours are averaged.
-    channel: int | str | None
-    #: The values of named axes to keep: "z=1.5", a list of such texts, or {"z": 1.5}.
-    select: Select | None
-    #: (x, y, width, height) in unbinned pixels, or "X,Y,WIDTH,HEIGHT".
-    region: Sequence[int] | str | None
-    #: A slice of the original frame numbers, or "START:STOP:STEP".
-    slice: builtins.slice | str | None
-    #: The repeating order of streams, such as "background,static,background,moving".
-    sequence: Sequence[str] | str | None
-    #: The stream of the sequence to take.
-    stream: str | None
-    #: Frames without the target.
-    background: Source
-    #: "mean", or "savgol", which is the default for the background stream of a sequence.
-    background_method: str | None
-    #: The Savitzky–Golay window, in camera frames.
-    background_window: int | None
-    #: Frames of even illumination, with the dark level removed.
-    flat: Source
-    #: Average over this many pixels along each side.
-    bin: int | None
+    Each option takes the text of the command line, or the Python value that its type shows.
+    """
+
+    background: Annotated[Any, Typed("FRAMES", "Subtract these frames, taken without the target.")]
+    flat: Annotated[
+        Any, Typed("FRAMES", "Divide by these frames of even light, less their dark level.")
+    ]
+    bin: Annotated[int | None, Typed("K", "Average over K×K pixels.", int)]
+    region: Annotated[
+        Sequence[int] | str | None,
+        Typed("X,Y,W,H", "Keep this rectangle: left, top, width and height in unbinned pixels."),
+    ]
+    slice: Annotated[
+        builtins.slice | str | None,
+        Typed("START:STOP", "Keep these frames, counted from 0. 0:1000:2 keeps every second one."),
+    ]
+    channel: Annotated[
+        int | str | None,
+        Typed("NAME", "Keep one channel: its number or name, or red, green or blue."),
+    ]
+    select: Annotated[
+        Select | None,
+        Typed("NAME=VALUE", "Keep this time, z or position of a microscope's file.", list[str]),
+    ]
+    variable: Annotated[str | None, Typed("NAME", "The array to read, if the file holds several.")]
+    frame_axis: Annotated[
+        int | None, Typed("AXIS", "The array's axis that counts frames, from 0.", int)
+    ]
+    raw: Annotated[
+        str | None,
+        Typed("WxH:DTYPE", "Read bare pixels, as in 640x480:uint16. A further :N skips N bytes."),
+    ]
+    sequence: Annotated[
+        Sequence[str] | str | None,
+        Typed("NAMES", "Name the kinds of frame that take turns, as in background,static."),
+    ]
+    stream: Annotated[str | None, Typed("NAME", "The kind of frame in the sequence to use.")]
+    background_method: Annotated[
+        str | None,
+        Typed("NAME", "mean, or savgol, which follows drift and is the default in a sequence."),
+    ]
+    background_window: Annotated[
+        int | None, Typed("N", "How many camera frames savgol smooths over.", int)
+    ]
 
 
 class Region(NamedTuple):

@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 from scatterscope.core.errors import InputError
 from scatterscope.frames.axes import ALL, axis_name, parse_select, refuse_mixture
+from scatterscope.frames.opening import open_stack
 from scatterscope.frames.options import READING
 from scatterscope.frames.prepared import PreparedFrames
-from scatterscope.frames.stack import Source, open_stack
+from scatterscope.frames.stack import Source
 
 #: The camera's pixel pitch in µm, or "file" for the one that the recording stores.
 PixelSize = float | Literal["file"] | None

@@ -1,25 +1,17 @@
-"""Lazy (frame, row, column) stacks, and the choice of a reader for a source."""
+"""Lazy (frame, row, column) stacks, which every reader returns."""
 
 import copy
-import dataclasses
-import glob
 import importlib
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
-from scatterscope.core.guard import note_inputs
 from scatterscope.frames.axes import Axes
-from scatterscope.frames.channels import choose_channel
-from scatterscope.frames.formats import CONTAINERS, FAMILIES, family_of
 
 #: A path, a folder, a glob, a list of paths, an array, a tensor, or a stack that is already open.
 Source = Any
@@ -211,64 +203,9 @@ class FrameStack:
         return (self.read(start, start + size) for start in range(0, len(self), size))
 
 
-def _reader(family: str) -> ModuleType:
-    """Readers are imported on use, so that a command loads only the library that it needs."""
-    return importlib.import_module(f"scatterscope.frames.readers.{family}")
-
-
-def open_file(path: Path, selection: Selection) -> FrameStack:
-    """Open one file, or one folder that a format treats as a file, with all its channels."""
-    if not os.path.exists(path):  # noqa: PTH110
-        raise InputError(f"{path}: no such file or folder. Check the path.")
-    with reading(path):
-        family = family_of(path, selection.raw is not None)
-        if selection.variable is not None and family not in (*CONTAINERS, "folder"):
-            raise InputError(f"{path}: this format has no variables. Drop --variable.")
-        if selection.frame_axis and family not in (*CONTAINERS, "folder"):
-            raise InputError(f"{path}: this format fixes the frame axis. Drop --frame-axis.")
-        stack = _reader(family).open_file(path, selection)
-    stack.files += [str(path), *stack.includes]
-    return stack
-
-
-def _open_source(source: Source, selection: Selection) -> FrameStack:
-    if isinstance(source, list | tuple) and source and isinstance(source[0], str | os.PathLike):
-        name = f"{source[0]} and {len(source) - 1} more" if len(source) > 1 else str(source[0])
-        return _reader("folder").join_files(name, [os.fspath(path) for path in source], selection)
-    if not isinstance(source, str | os.PathLike):
-        return _reader("arrays").open_array(source, selection)
-    text = os.path.expanduser(source)  # noqa: PTH111
-    if os.path.exists(text):  # noqa: PTH110
-        stack = open_file(Path(text), selection)
-        stack.findings += _reader("names").continued(Path(text))
-        return stack
-    container, _, inner = text.rpartition(":")
-    if Path(container).suffix.lower() in FAMILIES and os.path.exists(container):  # noqa: PTH110
-        return open_file(Path(container), dataclasses.replace(selection, variable=inner))
-    if matches := glob.glob(text, recursive=True):  # noqa: PTH207
-        return _reader("folder").open_matches(text, matches, selection, chosen=True)
-    problem = (
-        "no file matches this pattern" if glob.escape(text) != text else "no such file or folder"
-    )
-    raise InputError(f"{source}: {problem}. Check the path.")
-
-
-def open_stack(
-    source: Source,
-    *,
-    variable: str | None = None,
-    frame_axis: int | None = None,
-    channel: int | str | None = None,
-    raw: str | None = None,
-) -> FrameStack:
-    """Open a file, a folder, a glob, a list of paths, an array or a tensor, without reading it.
-
-    `variable` names the stack in a file that holds several, as does "file.h5:name". See
-    `FrameOptions` for the others. A list of paths keeps its order; a folder or a glob is read in
-    the order of the numbers in its names.
-    """
-    if not isinstance(source, FrameStack):
-        stack = _open_source(source, Selection(variable, frame_axis, channel, raw))
-        source = choose_channel(stack, channel, frame_axis)
-    note_inputs(source.files)
-    return source
+def __getattr__(name: str) -> Any:
+    if name == "open_stack":
+        return importlib.import_module("scatterscope.frames.opening").open_stack
+    if name == "FAMILIES":
+        return importlib.import_module("scatterscope.frames.formats").known_suffixes().split()
+    raise AttributeError(name)

@@ -5,10 +5,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from scatterscope.core.errors import InputError, require_choice, require_range
-from scatterscope.simulate.target import MIRROR, checked_positions
+from scatterscope.simulate.target import checked_positions
 
-#: The distance between the paper's test positions, in µm.
-GRID_STEP = 2 * MIRROR
+#: The distance between the paper's test positions, in µm: two of its micromirrors.
+GRID_STEP = 27.4
 
 #: The paper's repeating order of frames.
 SEQUENCE = ("background", "static", "background", "moving")

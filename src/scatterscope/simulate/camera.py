@@ -12,9 +12,13 @@ _GAUSSIAN_ABOVE = 200.0
 
 @dataclass(frozen=True)
 class Camera:
-    """`gain` is in electrons per count, `read_noise` in electrons, `offset` in counts.
+    """The defaults are those of a typical 16-bit scientific CMOS camera.
 
-    The defaults are those of a typical 16-bit scientific CMOS camera.
+    Attributes:
+        gain: The electrons in one count.
+        read_noise: The rms noise of reading a pixel, in electrons.
+        offset: The counts in the dark.
+        bits: The converter's depth. Counts saturate at 2^bits − 1.
     """
 
     gain: float = 0.5

@@ -10,12 +10,14 @@ import pandas as pd
 from scatterscope.core.errors import require_choice
 from scatterscope.core.findings import Finding
 from scatterscope.core.results import plain
-from scatterscope.frames.stack import Source, open_stack
+from scatterscope.frames.opening import open_stack
+from scatterscope.frames.stack import Source
 from scatterscope.simulate.diffuser import DiffuserBench
 from scatterscope.simulate.objects import amplitudes, digits
 from scatterscope.simulate.protocol import PRESETS, Bench
 from scatterscope.simulate.settings import with_plan, with_settings
 
+PRESET = "reduced"
 #: The most pixels a side that the user's images keep by default. The grid grows with them.
 OBJECT_PIXELS = 64
 
@@ -31,7 +33,7 @@ class DataSet:
     findings: tuple[Finding, ...]
 
 
-def design(preset: str = "reduced", images: Source = None, **changes: Any) -> DataSet:
+def design(preset: str = PRESET, images: Source = None, **changes: Any) -> DataSet:
     """A preset, with `changes` to its bench, its camera or the arguments of `with_plan`."""
     require_choice("preset", preset, PRESETS)
     bench, protocol = PRESETS[preset]

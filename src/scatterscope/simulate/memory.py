@@ -22,8 +22,8 @@ class MemoryBench:
 
     Attributes:
         object_size: The side of the square object, as a lens at the diffuser would image it.
-        grain: The speckle's grain λz/D, which is the resolution.
-        memory_range: The reach of the memory effect.
+        grain: The size of a speckle, which is the resolution.
+        memory_range: Points this far apart cast speckles that correlate at 1/e.
         object_pixels: Samples along the object's side.
         pixels: The side of the frame.
         diffuser_seed: Chooses the set of diffusers. A diffuser's number chooses one of the set.

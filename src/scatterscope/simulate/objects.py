@@ -9,7 +9,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from scatterscope.core.errors import InputError, require_range
 from scatterscope.core.extras import import_extra
-from scatterscope.frames.stack import FrameStack, Source, open_stack
+from scatterscope.frames.opening import open_stack
+from scatterscope.frames.stack import FrameStack, Source
 
 DIGITS = 5000
 TARGET_PIXELS = 256

@@ -13,7 +13,6 @@ chooses the period by that rule.
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -21,9 +20,7 @@ from scipy.fft import next_fast_len
 from scipy.special import sici
 
 from scatterscope.core.errors import InputError, require_range
-
-if TYPE_CHECKING:
-    from scatterscope.simulate.diffuser import DiffuserBench
+from scatterscope.simulate.optics import Optics
 
 MAX_GRID = 8192
 
@@ -45,7 +42,7 @@ class Grid:
     per_pixel: int
 
 
-def plan(bench: "DiffuserBench", displacement: float, defoci: Iterable[float]) -> Grid:
+def plan(bench: Optics, displacement: float, defoci: Iterable[float]) -> Grid:
     """The smallest grid that does not alias at any of these camera positions."""
     first, second = bench.focal_lengths
     require_range("displacement (µm)", displacement, -bench.distance, first - bench.distance)
@@ -84,7 +81,7 @@ def centred(count: int, spacing: float) -> np.ndarray:
     return (np.arange(count) - (count - 1) / 2) * spacing
 
 
-def object_spectrum(bench: "DiffuserBench", frequency: np.ndarray) -> np.ndarray:
+def object_spectrum(bench: Optics, frequency: np.ndarray) -> np.ndarray:
     """The matrix from a line of object pixels to the Fourier transform of their amplitude.
 
     Pixels are joined by a raised-cosine filter, so the amplitude passes through every sample and
@@ -117,7 +114,7 @@ def pixel_filter(per_pixel: int, band: float) -> np.ndarray:
 class Relay:
     """The operators of one grid, built once and applied to many objects and diffusers."""
 
-    def __init__(self, bench: "DiffuserBench", grid: Grid, device: torch.device) -> None:
+    def __init__(self, bench: Optics, grid: Grid, device: torch.device) -> None:
         self.bench, self.grid, self.device = bench, grid, device
         self.x = centred(grid.window, grid.period / grid.field)
         highest = math.floor(bench.cutoff * grid.period)

@@ -39,8 +39,15 @@ def with_plan(
 ) -> Protocol:
     """Change a protocol. Counts that are not given keep the preset's proportions.
 
-    `displacements` and `defoci` replace the positions by all their combinations, of which the
-    first is trained on unless `train_at` says otherwise.
+    Args:
+        objects: How many objects are shown. Default: the preset's number, or all of your images.
+        unseen_objects: How many of the objects, the last ones, are kept for testing.
+        diffusers: How many diffusers or fibres the objects are seen through.
+        unseen_diffusers: How many of those, the last ones, are kept for testing.
+        displacements: Move the diffuser this far along the light, in µm.
+        defoci: Move the camera this far along the light, in µm. Each is combined with each
+            displacement.
+        train_at: A displacement and a defocus to train at. Default: the first combination.
     """
     objects = protocol.objects if objects is None else objects
     if unseen_objects is None:
@@ -55,7 +62,7 @@ def with_plan(
         train = test[:1]
     if train_at and any(len(position) != 2 for position in train_at):
         raise InputError(
-            f"A training position is a displacement and a defocus, but got {train_at}."
+            f"A training position is two numbers, a displacement and a defocus, but got {train_at}."
         )
     return Protocol(
         objects,

@@ -43,19 +43,21 @@ class TargetBench:
     """The bench's settings. The defaults are the paper's, so a `thickness` alone is a preset.
 
     Attributes:
-        thickness: Optical thickness b of one pass through the medium.
-        target: "square", "cross", or a (row, column) image of amplitude reflectance from 0 to 1.
-        target_size: The target's longer side in µm. By default 68.5, or 109.6 for the cross.
-        shape: The frame's (rows, columns), in unbinned pixels.
+        thickness: The medium's optical thickness b: one pass leaves exp(−b) of the light
+            unscattered. The paper's are 0, 1.7, 2.5, 3.3, 4.2 and 5.
+        target: square, cross, or an image of the target's amplitude reflectance.
+        target_size: The target's longer side in µm. Default: 68.5, or 109.6 for the cross.
+        shape: The frame's rows and columns, in unbinned pixels.
         pixel_size: The camera's pixel pitch in µm.
-        magnification: From the target to the camera.
-        grain: Speckle grain in pixels: the full width at half height of the autocovariance.
-        brightness: Mean counts on a wide mirror, without halo and offset. By default the paper's.
-        vibration: Standard deviation of the target's position along x and y, in µm.
-        correlation: Intensity correlation of successive frames without the target.
-        static_share: The share of the backscatter that is static speckle.
-        static_frames: Frames over which the static speckle's correlation falls to 1/e.
-        static_seed: Chooses the static speckle, which so stays the same from run to run.
+        magnification: The magnification from the target to the camera.
+        grain: The size of a speckle in pixels: the full width at half height of the
+            autocovariance.
+        brightness: The mean counts on a wide mirror, without halo and offset. Default: the paper's.
+        vibration: The standard deviation of the target's position along x and y, in µm.
+        correlation: How far the flowing speckle of one frame correlates with the next one's.
+        static_share: The share of the medium's backscatter that does not flow.
+        static_frames: The frames over which that static speckle's correlation falls to 1/e.
+        static_seed: Chooses the static speckle, which is the same whatever the main seed.
     """
 
     thickness: float = 2.5

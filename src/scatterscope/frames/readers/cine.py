@@ -5,7 +5,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from scatterscope.core.extras import import_extra
+import pims
+
 from scatterscope.frames.axes import MICROMETRES, SECONDS, converted
 from scatterscope.frames.readers.arrays import image_stack
 from scatterscope.frames.stack import FrameStack, Selection, check_size, lossy
@@ -14,13 +15,14 @@ from scatterscope.frames.stack import FrameStack, Selection, check_size, lossy
 UNINTERPOLATED, PACKED_10 = 2, 256
 
 
-def open_file(path: Path, selection: Selection) -> FrameStack:
-    class Cine(import_extra("pims", "cameras").Cine):  # type: ignore[misc]
-        def _read_tagged_blocks(self) -> dict[str, Any]:
-            """PIMS fails on a file without these optional blocks, and none is needed."""
-            return defaultdict(list)
+class _Cine(pims.Cine):
+    def _read_tagged_blocks(self) -> dict[str, Any]:
+        """PIMS fails on a file without these optional blocks, and none is needed."""
+        return defaultdict(list)
 
-    file = Cine(str(path))
+
+def open_file(path: Path, selection: Selection) -> FrameStack:
+    file = _Cine(str(path))
     bitmap, setup = file.bitmapinfo_dict, file.setup_fields_dict
     check_size(str(path), len(file), bitmap["bi_height"], bitmap["bi_width"])
     if file.compression == UNINTERPOLATED:

@@ -8,9 +8,9 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
+from pylibCZIrw.czi import CziReader
 
 from scatterscope.core.errors import InputError
-from scatterscope.core.extras import import_extra
 from scatterscope.frames.axes import (
     CHANNEL,
     MICROMETRES,
@@ -115,7 +115,7 @@ def _open(path: Path, file: Any) -> FrameStack:
 
 
 def open_file(path: Path, selection: Selection) -> FrameStack:
-    file = import_extra("pylibCZIrw.czi", "czi").CziReader(str(path))
+    file = CziReader(str(path))
     stack = _open(path, file)
     weakref.finalize(stack, file.close)
     return stack

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+import dcimg
 import numpy as np
 
 from scatterscope.core.errors import InputError
-from scatterscope.core.extras import import_extra
 from scatterscope.core.findings import Finding
 from scatterscope.frames.axes import SECONDS, converted
 from scatterscope.frames.formats import CONVERSION
@@ -24,14 +24,15 @@ class _Header(np.ndarray):
         return int(self.item())
 
 
-def open_dcimg(path: Path) -> Any:
-    class File(import_extra("dcimg", "cameras").DCIMGFile):  # type: ignore[misc]
-        def __setattr__(self, name: str, value: Any) -> None:
-            is_header = isinstance(value, np.ndarray) and value.dtype.names
-            super().__setattr__(name, value.view(_Header) if is_header else value)
+class _File(dcimg.DCIMGFile):
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_header = isinstance(value, np.ndarray) and value.dtype.names
+        super().__setattr__(name, value.view(_Header) if is_header else value)
 
+
+def open_dcimg(path: Path) -> Any:
     try:
-        return File(path)
+        return _File(path)
     except (ValueError, TypeError) as error:
         raise InputError(
             f"{path}: is truncated, or a kind of DCIMG that cannot be read ({error}). {CONVERSION}"

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from astropy.io import fits
 
-from scatterscope.core.extras import import_extra
 from scatterscope.frames.axes import MICROMETRES, SECONDS, converted
 from scatterscope.frames.readers.arrays import array_stack, choose_variable, image_stack
 from scatterscope.frames.readers.raw import RawArray
@@ -49,7 +49,6 @@ def _is_rounded(file: Any, number: int) -> bool:
 
 
 def open_file(path: Path, selection: Selection) -> FrameStack:
-    fits = import_extra("astropy.io.fits", "fits")
     with warnings.catch_warnings():
         # Cameras write headers that break the standard, which does no harm.
         warnings.simplefilter("ignore")

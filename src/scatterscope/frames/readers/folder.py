@@ -4,7 +4,6 @@
 # ruff: noqa: PTH100, PTH119, PTH122
 
 import functools
-import importlib
 import os
 import re
 from collections.abc import Callable
@@ -16,13 +15,12 @@ import numpy as np
 
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
-from scatterscope.frames import stack
 from scatterscope.frames.axes import CHANNEL, TIME, Axes
-from scatterscope.frames.formats import CONVERSION, FAMILIES
+from scatterscope.frames.formats import CONVERSION, IMAGES, TIFF, format_by_suffix, known_suffixes
+from scatterscope.frames.readers import dispatch
 from scatterscope.frames.readers.names import (
     MICRO_MANAGER,
     axes_in_names,
-    family,
     in_numeric_order,
     numbering_gaps,
     series_apart,
@@ -131,15 +129,16 @@ def join_files(
     name: str, paths: list[str], selection: Selection, by_name: bool = False
 ) -> FrameStack:
     """The frames of `paths`, in the order given. `by_name` takes axes from the files' names."""
-    part = functools.lru_cache(2)(lambda path: stack.open_file(Path(path), selection))
+    part = functools.lru_cache(2)(lambda path: dispatch.open_file(Path(path), selection))
     first = part(paths[0])
     if len(paths) == 1:
         return first
-    kind, *others = {family(path) for path in paths}
+    kind, *others = {format_by_suffix(path) for path in paths}
     joined, counts = None, dict.fromkeys(range(len(paths)), 1)
-    plain = kind == "images" or (kind == "tiff" and len(paths) > MANY_FILES)
-    if plain and not others and len(first) == 1 and not first.includes and not selection.raw:
-        decode = importlib.import_module(f"scatterscope.frames.readers.{kind}").decode
+    plain = kind is IMAGES or (kind is TIFF and len(paths) > MANY_FILES)
+    single = len(first) == 1 and not first.includes and not selection.raw
+    if kind and plain and single and not others:
+        decode = dispatch.reader_of(kind).decode
         if decode(paths[0]).shape == _layout(first)[0]:
             joined = _join_images(name, paths, decode)
             joined.findings, joined.pixel_size = first.findings, first.pixel_size
@@ -162,7 +161,7 @@ def _frame_files(paths: list[str], raw: bool) -> list[str]:
     if raw and (files := list(filter(os.path.isfile, paths))):
         ending = splitext(max(files, key=os.path.getsize))[1]
         return [path for path in files if splitext(path)[1] == ending]
-    return [path for path in paths if family(path)]
+    return [path for path in paths if format_by_suffix(path)]
 
 
 def open_matches(name: str, paths: list[str], selection: Selection, chosen: bool) -> FrameStack:
@@ -170,10 +169,10 @@ def open_matches(name: str, paths: list[str], selection: Selection, chosen: bool
     files = _frame_files(paths, selection.raw is not None)
     if not files:
         if chosen and len(paths) == 1:
-            return stack.open_file(Path(paths[0]), selection)
+            return dispatch.open_file(Path(paths[0]), selection)
         raise InputError(
             f"{name}: has no frame files. Give the folder that holds them, or a file, in one of "
-            f"the formats {' '.join(FAMILIES)}. For any other: {CONVERSION}"
+            f"the formats {known_suffixes()}. For any other: {CONVERSION}"
         )
     files = in_numeric_order(files)
     names = [basename(path) for path in files]

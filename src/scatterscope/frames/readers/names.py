@@ -13,7 +13,7 @@ import numpy as np
 
 from scatterscope.core.findings import Finding
 from scatterscope.frames.axes import CHANNEL, TIME, Axes, Axis, Z, axis_name
-from scatterscope.frames.formats import FAMILIES
+from scatterscope.frames.formats import format_by_suffix
 
 #: Andor Solis goes on from run.tif in run_X2.tif.
 CONTINUATION = re.compile(r"_X(\d{1,4})\.\w+$")
@@ -21,10 +21,6 @@ CONTINUATION = re.compile(r"_X(\d{1,4})\.\w+$")
 LABEL = re.compile(r"(?<![a-z])(channel|ch|c|position|pos|xy|time|t|z)[_=]?(-?\d+(?:[.,]\d+)?)")
 #: Micro-Manager 1.4 gives the time, the channel's name and the plane.
 MICRO_MANAGER = re.compile(r"img_(\d{9})_(.*)_(\d{3})\.tif")
-
-
-def family(path: str) -> str | None:
-    return FAMILIES.get(splitext(path)[1].lower())
 
 
 def _number(text: str) -> float:
@@ -61,7 +57,7 @@ def series_apart(names: list[str], images: bool = True) -> tuple[str, str] | Non
     kinds = [not_letter.sub("", name.lower()).replace("tiff", "tif") for name in names]
     (usual, count), *others = Counter(kinds).most_common()
     # Images that are each named for what they show form no series.
-    named = count < max(2, len(names) / 5) and len(set(map(family, names))) == 1
+    named = count < max(2, len(names) / 5) and len(set(map(format_by_suffix, names))) == 1
     if not others or (images and named):
         return None
     return names[kinds.index(usual)], names[kinds.index(others[0][0])]

@@ -5,9 +5,9 @@ import weakref
 from pathlib import Path
 from typing import Any
 
+import nd2
 import numpy as np
 
-from scatterscope.core.extras import import_extra
 from scatterscope.frames.axes import (
     CHANNEL,
     POSITION,
@@ -84,7 +84,7 @@ def _open(path: Path, file: Any) -> FrameStack:
 
 
 def open_file(path: Path, selection: Selection) -> FrameStack:
-    file = import_extra("nd2", "nd2").ND2File(path)
+    file = nd2.ND2File(path)
     try:
         stack = _open(path, file)
     except BaseException:

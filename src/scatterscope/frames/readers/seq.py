@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import numpy as np
+import pims
 
 from scatterscope.core.errors import InputError
-from scatterscope.core.extras import import_extra
 from scatterscope.frames.axes import SECONDS, converted, incomplete
 from scatterscope.frames.formats import CONVERSION
 from scatterscope.frames.readers.raw import RawArray
@@ -16,7 +16,7 @@ FORMATS = {100: (), 101: (), 200: (2, 1, 0), 400: (0, 1, 2)}
 
 
 def open_file(path: Path, selection: Selection) -> FrameStack:
-    with import_extra("pims", "cameras").NorpixSeq(str(path), as_raw=True) as file:
+    with pims.NorpixSeq(str(path), as_raw=True) as file:
         header, offset = file.header_dict, file._image_offset
         colours = FORMATS.get(header["image_format"])
         if colours is None or header["bit_depth"] % (8 * len(colours or [0])):

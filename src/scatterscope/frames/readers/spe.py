@@ -4,8 +4,9 @@ import warnings
 from pathlib import Path
 from xml.etree import ElementTree
 
+import imageio.v3 as imageio
+
 from scatterscope.core.errors import InputError
-from scatterscope.core.extras import import_extra
 from scatterscope.frames.axes import incomplete
 from scatterscope.frames.readers.raw import RawArray
 from scatterscope.frames.stack import FrameStack, Selection
@@ -16,7 +17,6 @@ COUNT_AT = 1446
 
 
 def open_file(path: Path, selection: Selection) -> FrameStack:
-    imageio = import_extra("imageio.v3", "cameras")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         with imageio.imopen(path, "r", plugin="SPE") as file:

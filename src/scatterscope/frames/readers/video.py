@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import av
 import numpy as np
 
-from scatterscope.core.extras import import_extra
 from scatterscope.core.findings import Finding
 from scatterscope.frames.readers.codecs import is_lossless_video, lossy_codec
 from scatterscope.frames.readers.images import palette_values
@@ -72,7 +72,7 @@ def _has_colour(frame: Any) -> bool:
     return any(plane.min() < 126 * step or plane.max() > 130 * step for plane in chroma)
 
 
-def _sample(av: Any, path: Path) -> Iterator[Any]:
+def _sample(path: Path) -> Iterator[Any]:
     """The first frames, and key frames throughout: a recording may start in the dark."""
     with av.open(str(path)) as container:
         yield from itertools.islice(container.decode(video=0), 32)
@@ -82,7 +82,7 @@ def _sample(av: Any, path: Path) -> Iterator[Any]:
                 yield from itertools.islice(container.decode(video=0), 1)
 
 
-def _converter(av: Any, path: Path, first: Any, channel: int | str | None) -> Callable[[Any], Any]:
+def _converter(path: Path, first: Any, channel: int | str | None) -> Callable[[Any], Any]:
     """How a frame becomes an array. Grey frames keep their stored values, in whatever range."""
     form, reformatter = first.format, av.video.reformatter.VideoReformatter()
     bits = form.components[0].bits
@@ -94,7 +94,7 @@ def _converter(av: Any, path: Path, first: Any, channel: int | str | None) -> Ca
     if form.name.startswith("gbrp"):
         return lambda frame: np.stack([_plane(frame, number) for number in (2, 0, 1)], axis=-1)
     is_yuv = not form.is_rgb and len(form.components) >= 3
-    if is_yuv and not any(map(_has_colour, _sample(av, path))):
+    if is_yuv and not any(map(_has_colour, _sample(path))):
         if channel is None:
             return lambda frame: _plane(_planar(frame), 0)
         return lambda frame: _plane(_planar(frame), 0)[..., None].repeat(3, axis=2)
@@ -114,8 +114,6 @@ def _lossy_codec(container: Any) -> str | None:
 
 
 def open_file(path: Path, selection: Selection) -> FrameStack:
-    av = import_extra("av", "video")
-
     def decoded() -> Iterator[Any]:
         with av.open(str(path)) as container:
             yield from container.decode(video=0)
@@ -128,7 +126,7 @@ def open_file(path: Path, selection: Selection) -> FrameStack:
     with av.open(str(path)) as container:
         findings += [lossy(path, codec)] if (codec := _lossy_codec(container)) else []
     first = next(decoded())
-    convert = _converter(av, path, first, selection.channel)
+    convert = _converter(path, first, selection.channel)
     # Seeking by time is not exact in every container. So decoders only run forward, and a few are
     # kept, each under the number of its next frame, as the background is read ahead of the frames.
     decoders: dict[int, Iterator[Any]] = {}

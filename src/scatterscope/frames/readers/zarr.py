@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import zarr
 
-from scatterscope.core.extras import import_extra
 from scatterscope.frames.axes import MICROMETRES, POSITION, SECONDS, Axis, Z, axis_name, converted
 from scatterscope.frames.readers.absent import WithoutFilling, chunk_grid
 from scatterscope.frames.readers.arrays import (
@@ -107,7 +107,6 @@ def _positions(path: Path, keys: set[str], images: dict[str, Any]) -> FrameStack
 
 
 def _open(path: Path, keys: set[str], selection: Selection) -> FrameStack:
-    zarr = import_extra("zarr", "zarr")
     root = zarr.open(path, mode="r")
     members = {path.stem: root} if isinstance(root, zarr.Array) else {"": root}
     members |= {} if isinstance(root, zarr.Array) else dict(root.members(max_depth=None))
