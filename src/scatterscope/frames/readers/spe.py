@@ -19,7 +19,7 @@ COUNT_AT = 1446
 def open_file(path: Path, selection: Selection) -> FrameStack:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        with imageio.imopen(path, "r", plugin="SPE") as file:
+        with imageio.imopen(path, "r", plugin="SPE") as file:  # type: ignore[call-overload]
             layout, metadata = file.properties(index=...), file.metadata(sdt_control=False)
     with path.open("rb") as raw:
         listed = int.from_bytes(raw.read(HEADER_BYTES)[COUNT_AT : COUNT_AT + 4], "little")

@@ -76,16 +76,17 @@ def _sample(path: Path) -> Iterator[Any]:
     """The first frames, and key frames throughout: a recording may start in the dark."""
     with av.open(str(path)) as container:
         yield from itertools.islice(container.decode(video=0), 32)
-        for part in range(1, 8 * bool(container.duration)):
+        duration = container.duration or 0
+        for part in range(1, 8 * bool(duration)):
             with suppress(av.FFmpegError):
-                container.seek((container.start_time or 0) + container.duration * part // 8)
+                container.seek((container.start_time or 0) + duration * part // 8)
                 yield from itertools.islice(container.decode(video=0), 1)
 
 
 def _converter(path: Path, first: Any, channel: int | str | None) -> Callable[[Any], Any]:
     """How a frame becomes an array. Grey frames keep their stored values, in whatever range."""
-    form, reformatter = first.format, av.video.reformatter.VideoReformatter()
-    bits = form.components[0].bits
+    reformatter: Any = av.video.reformatter.VideoReformatter()
+    form, bits = first.format, first.format.components[0].bits
     if form.has_palette:
         palette = np.frombuffer(first.planes[1], np.uint8).reshape(-1, 4)[:, :3].copy()
         return lambda frame: palette_values(_plane(frame, 0), palette)

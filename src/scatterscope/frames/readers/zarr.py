@@ -107,8 +107,8 @@ def _positions(path: Path, keys: set[str], images: dict[str, Any]) -> FrameStack
 
 
 def _open(path: Path, keys: set[str], selection: Selection) -> FrameStack:
-    root = zarr.open(path, mode="r")
-    members = {path.stem: root} if isinstance(root, zarr.Array) else {"": root}
+    root: Any = zarr.open(path, mode="r")
+    members: dict[str, Any] = {path.stem: root} if isinstance(root, zarr.Array) else {"": root}
     members |= {} if isinstance(root, zarr.Array) else dict(root.members(max_depth=None))
     images = {
         name: item
