@@ -7,6 +7,7 @@ from astropy.io import fits
 
 from scatterscope import InputError, info, load_frames
 from scatterscope.frames.opening import open_stack
+from scatterscope.frames.readers.nd2 import _copy_channel
 
 FRAMES = np.random.default_rng(0).integers(0, 60_000, (11, 12, 18), dtype=np.uint16)
 
@@ -83,3 +84,13 @@ def test_a_headerless_file_without_its_layout_is_refused(tmp_path, layout, cause
     FRAMES.tofile(tmp_path / "a.raw")
     with pytest.raises(InputError, match=cause):
         info(tmp_path / "a.raw", raw=layout)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "<u2", "<f4"])
+@pytest.mark.parametrize(("channels", "padding"), [(1, 0), (2, 0), (2, 1), (3, 0), (4, 0)])
+def test_each_of_nd2s_interleaved_channels_is_copied_exactly(dtype, channels, padding):
+    stored = np.frombuffer(np.random.default_rng(0).bytes(640), dtype)
+    pixels = stored[: 5 * (7 + padding) * channels].reshape(5, -1, channels)[:, :7]
+    for channel in range(channels):
+        _copy_channel(pixels.transpose(2, 0, 1), channel, out := np.empty((5, 7), dtype))
+        np.testing.assert_array_equal(out, pixels[..., channel])

@@ -106,3 +106,18 @@ def test_a_mask_in_the_background_and_the_flat_field_too(tmp_path):
     np.testing.assert_allclose(written.mean(axis=0), expected.mean(axis=0), atol=4)
     assert "masked_pixels" in codes(result)
     assert info(masked(spot()), **options).mean == pytest.approx(result.mean)
+
+
+def test_frames_that_no_analysis_could_use_are_described_all_the_same():
+    result = info(
+        np.where(np.eye(30)[:, :, None], 9.0, np.full((30, 30, 16), np.nan)), frame_axis=0
+    )
+    assert (result.mean, codes(result)) == (9, ["unusable_frames"])
+
+
+def test_the_summary_starts_with_the_size_and_rounds_the_mean():
+    frames = np.random.default_rng(0).integers(0, 40_000, (1200, 6, 10), np.uint16)
+    size, values, *_ = info(frames).summary()
+    assert size[1].startswith("1,200 frames of 6 × 10 pixels")
+    assert values[1].startswith(f"{frames.min()} to {frames.max():,}, with a mean of ")
+    assert "." not in values[1]

@@ -84,6 +84,8 @@ def test_one_colour_of_a_mosaic_is_used(kind, filters, place):
     expected = data[:, place[0] : 48 : 2, place[1] :: 2]
     np.testing.assert_array_equal(frames.to_array(), expected)
     np.testing.assert_array_equal(frames.preparation.apply(data), expected)
+    assert "--channel" in frames.findings[0].message
+    assert "--channel" not in load_frames(data, channel=3).findings[0].message
     np.testing.assert_array_equal(load_frames(data, channel=3).to_array(), data[:, 1::2, 1::2])
     np.testing.assert_array_equal(load_frames(data, channel="all").to_array(), data)
 

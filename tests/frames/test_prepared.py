@@ -141,3 +141,29 @@ def test_blank_frames_among_bright_ones_are_reported():
 def test_bad_options_are_refused_by_name(options, cause):
     with pytest.raises(InputError, match=cause):
         load_frames(noise(40, 8, 12), **options)
+
+
+def test_a_few_clipped_speckles_or_cosmic_rays_are_not_worth_a_finding():
+    light = np.random.default_rng(0).exponential(4095 / np.log(1 / 4e-6), (300, 128, 128))
+    assert 10 < np.sum(light >= 4095) < 40
+    assert codes(load_frames(light.clip(max=4095).astype(np.uint16))) == []
+    dim = np.random.default_rng(0).poisson(20, (2000, 8, 8)).astype(np.uint16)
+    dim[::400, 3, 3] = 4095
+    assert codes(load_frames(dim)) == []
+
+
+@pytest.mark.parametrize("floor", [100, 3300])
+def test_the_clipped_peak_of_a_small_target_on_a_large_sensor_is_reported(floor):
+    distance = np.hypot(*np.mgrid[-256:256, -256:256])
+    light = floor + (4095 - floor) * 1.1 * np.exp(-(distance**2) / 4)
+    frames = np.random.default_rng(0).normal(light, 10, (8, 512, 512)).clip(max=4095)
+    assert np.mean(frames == 4095) < 5e-6
+    assert codes(load_frames(frames.astype(np.uint16))) == ["saturation"]
+
+
+def test_dead_pixels_of_a_flat_field_are_named_and_left_uncorrected():
+    flat = np.full((20, 20), 500.0)
+    flat[3, 4] = 0
+    frames = load_frames(np.full((3, 20, 20), 7.0), flat=flat)
+    assert codes(frames) == ["dead_pixels"]
+    np.testing.assert_allclose(frames.to_array(), 7)

@@ -91,3 +91,23 @@ def test_labels_of_other_frames_are_refused(table, cause):
 def test_a_row_of_units_below_the_header_is_skipped(tmp_path, units):
     (path := tmp_path / "labels.csv").write_text(f"x;y\n{units}\n1,5;2\n3;4\n", "utf-8")
     assert read_labels(path, ["x", "y"], np.arange(2)).tolist() == [[1.5, 2], [3, 4]]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("-1,000.25", "12.5", "2,500"),
+        ("-1.000,25", "12,5", "2.500"),
+        ("-1\u00a0000,25", "12,5", "2\u202f500"),
+        ("-1'000.25", "12.5", "2'500"),
+    ],
+)
+def test_thousands_marks_are_dropped_where_one_cell_shows_which_they_are(tmp_path, cells):
+    (path := tmp_path / "a.csv").write_text("x;z\n" + "".join(f"1;{z}\n" for z in cells), "utf-8")
+    assert read_labels(path, ["z"], np.arange(3)).ravel().tolist() == [-1000.25, 12.5, 2500]
+
+
+def test_a_column_that_mixes_two_styles_of_marks_is_refused(tmp_path):
+    (path := tmp_path / "a.csv").write_text("x;z\n1;1,000.25\n1;12,5\n")
+    with pytest.raises(InputError, match="decimals or thousands"):
+        read_labels(path, ["z"], np.arange(2))

@@ -9,9 +9,9 @@ RAMP = np.add.outer(np.arange(32), np.arange(48))
 FRAMES = np.stack([RAMP + 4 * number for number in range(40)]).astype(np.uint8)
 
 
-def write_video(path, frames, codec, pixel_format, times=None):
+def write_video(path, frames, codec, pixel_format, times=None, options=None):
     with av.open(str(path), "w") as container:
-        stream = container.add_stream(codec, rate=25, width=48, height=32, pix_fmt=pixel_format)
+        stream = container.add_stream(codec, 25, options, width=48, height=32, pix_fmt=pixel_format)
         for number, image in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(image, "gray16le" if image.itemsize > 1 else "gray")
             frame.pts = number if times is None else times[number]
@@ -54,3 +54,28 @@ def test_a_gap_in_the_time_stamps_is_reported(tmp_path):
     write_video(tmp_path / "a.mkv", FRAMES, "ffv1", "gray", [*range(20), *range(22, 42)])
     (finding,) = open_stack(tmp_path / "a.mkv").findings
     assert finding.code == "dropped_frames" and "about 2 frames" in finding.message
+
+
+@pytest.mark.parametrize("pixel_format", ["yuv420p", "yuv444p", "gbrp"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"lossless": "1"},
+        {"lossless": "1", "error-resilient": "default", "g": "7"},
+        {"crf": "4"},
+        # The first frames are black, and so cost nothing at the finest quantiser.
+        {"b": "20k", "qmin": "0"},
+    ],
+)
+def test_vp9_is_called_lossy_exactly_when_its_values_changed(tmp_path, pixel_format, options):
+    noise = np.random.default_rng(0).integers(0, 40, FRAMES[:12].shape, np.uint8)
+    frames = (FRAMES[:12] + noise) * (np.arange(12) > 1)[:, None, None]
+    write_video(
+        exact := tmp_path / "exact.mkv", frames, "ffv1", pixel_format.replace("gbrp", "bgr0")
+    )
+    options = options | {"cpu-used": "8"}
+    write_video(path := tmp_path / "a.webm", frames, "libvpx-vp9", pixel_format, options=options)
+    stack = open_stack(path)
+    changed = not np.array_equal(stack.read(), open_stack(exact).read())
+    assert changed == ("lossless" not in options)
+    assert ("lossy_compression" in [finding.code for finding in stack.findings]) == changed

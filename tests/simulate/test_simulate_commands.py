@@ -90,6 +90,9 @@ def test_own_images_are_centred_without_distortion():
     assert made.arrays["objects"].shape == (2, 64, 64)
     assert np.array_equal(made.arrays["objects"][0, :, 0], np.repeat([0, 255, 0], [16, 32, 16]))
     assert [finding.code for finding in made.findings] == ["objects_reduced"]
+    assert "2 frames of 128 × 128 pixels: 2 objects through 1 fibre," in made.summary()[0][1]
+    asked = simulate_diffuser(preset="fibre", images=np.full((2, 100, 200), 7.0), object_pixels=8)
+    assert asked.findings == ()
 
 
 @pytest.mark.parametrize(

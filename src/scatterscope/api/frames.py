@@ -14,6 +14,7 @@ from scatterscope.api.inspection import (
     stored_statistics,
     with_stand_ins,
 )
+from scatterscope.core.digits import number
 from scatterscope.core.findings import Finding
 from scatterscope.core.output import PathLike
 from scatterscope.core.progress import track
@@ -53,14 +54,17 @@ class FramesResult(Result):
     def summary(self) -> list[tuple[str, str]]:
         steps = self.preparation
         sample = f" (from {self.frames_read:,} frames)" * (self.frames_read < self.frames)
+        count = f"{self.frames:,} frame" + "s" * (self.frames > 1)
+        ends = (self.minimum, self.maximum)
+        levels = " to ".join(f"{v:,.0f}" if v % 1 == 0 else number(v, digits=4) for v in ends)
         rows = [
-            ("Source", steps["source"]),
-            ("Frames", f"{self.frames:,}"),
-            ("Height × width", f"{self.height} × {self.width}"),
+            ("Size", f"{count} of {self.height} × {self.width} pixels (height × width)."),
+            ("Values", f"{levels}, with a mean of {number(self.mean, digits=4)}{sample}"),
             ("Type", self.dtype),
-            ("Mean", f"{self.mean:.6g}{sample}"),
-            ("Range", f"{self.minimum:.6g} to {self.maximum:.6g}{sample}"),
+            ("Source", steps["source"]),
         ]
+        if steps["bin"] > 1:
+            rows.append(("Binning", "{0} × {0} camera pixels in each".format(steps["bin"])))
         if "axes" in steps:
             rows.append(("Axes", steps["axes"]))
         if "stream" in steps:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -74,7 +75,7 @@ def faults(frames: PreparedFrames) -> list[Finding]:
     # The screen's last sentence says what it did about them.
     ending = "They are kept here, and left out by bound, speckle and locate train."
     return [
-        Finding(finding.code, f"{finding.message.rpartition('. ')[0]}. {ending}")
+        replace(finding, message=f"{finding.message.rpartition('. ')[0]}. {ending}")
         for finding in found
         if finding.code not in known
     ]

@@ -26,7 +26,7 @@ from scatterscope.simulate.acquisition import GRID_STEP, SEQUENCE, label_table, 
 from scatterscope.simulate.dataset import PRESET, design
 from scatterscope.simulate.objects import target_image
 from scatterscope.simulate.protocol import record
-from scatterscope.simulate.result import Clipping, Simulation
+from scatterscope.simulate.result import Clipping, Simulation, counted
 from scatterscope.simulate.settings import with_settings
 from scatterscope.simulate.target import TARGETS, TargetBench
 
@@ -131,7 +131,7 @@ def simulate_target(
             usage["Order"] = f"--sequence {','.join(SEQUENCE)}"
         recorded = {"acquisition": acquisition, "grid_step": grid_step, "bin": bin}
         result = Simulation(
-            bench=f"target behind a medium of optical thickness {thickness:g}",
+            bench=f"a target behind a medium of optical thickness {thickness:g}",
             frames=len(plan) * shape[0],
             height=shape[1],
             width=shape[2],
@@ -230,13 +230,15 @@ def simulate_diffuser(
                 speckle[row] = frame
             arrays = {"frames": speckle, "objects": shown}
             manifest = manifest.assign(speckle=shots.index, object=shots["object"])
-        counts = shots["split"].value_counts()
+        counts = shots.groupby("split", sort=False).size()
+        split = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+        media = counted(shots["diffuser"].max(), "fibre" if preset == "fibre" else "diffuser")
         result = Simulation(
-            bench=f"{preset} preset, {len(shown):,} objects, {shots['diffuser'].max()} diffusers",
+            bench=f"{counted(len(shown), 'object')} through {media}, on the preset {preset}",
             frames=len(shots),
             height=bench.pixels,
             width=bench.pixels,
-            usage={"Split": f"{counts['train']:,} train, {counts.get('test', 0):,} test"},
+            usage={"Split": split},
             files=files if paths else {},
             arrays=arrays,
             table=manifest,

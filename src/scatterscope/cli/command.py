@@ -12,8 +12,9 @@ from typing import Annotated, Any, get_origin, get_type_hints
 
 import typer
 
-from scatterscope.cli.printing import run
 from scatterscope.cli.stated import Stated, stated
+from scatterscope.core.console import print_result
+from scatterscope.core.progress import show_progress
 from scatterscope.frames.formats import FORMATS
 from scatterscope.frames.options import FrameOptions
 
@@ -82,7 +83,12 @@ class Command:
         }
         name = (self.redirect and self.redirect(given)) or self.function
         function = pkgutil.resolve_name(f"scatterscope.{name}")
-        run(lambda: function(**given), bool(json), given.get("out"))
+        with show_progress():
+            result = function(**given)
+        if json:
+            typer.echo(result.to_json())
+        else:
+            print_result(result, given.get("out"))
 
     def add_to(self, app: typer.Typer, with_help: bool, panel: str | None = None) -> None:
         """`with_help` looks up the defaults and the docstrings, which only `--help` shows."""

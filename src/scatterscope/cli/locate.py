@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from scatterscope.cli import common
 from scatterscope.cli.command import Command, Option
-from scatterscope.locate.presets import AUTO, FIT, NETWORK, PRESETS
+from scatterscope.locate.presets import AUTO, arch_names
 
 
 def _assignments(texts: list[str]) -> dict[str, str]:
@@ -26,7 +26,7 @@ _ESTIMATOR = common.in_panel(
         "arch",
         str,
         "NAME",
-        f"One of {', '.join([AUTO, FIT, NETWORK, *PRESETS])}.",
+        f"One of {', '.join(arch_names())}.",
         default=f"{AUTO}, which takes what does best on frames that it holds back",
     ),
     Option(

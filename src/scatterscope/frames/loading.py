@@ -84,7 +84,7 @@ def _gain(flat: FrameStack, steps: Preparation) -> tuple[np.ndarray, tuple[Findi
         )
     message = (
         f"{count:,} pixels of the flat field {flat.name} are dark or NaN, and were left "
-        "uncorrected. If they lie on the target, move it or the --region."
+        "uncorrected. That matters only if they lie on the target."
     )
     level = field[~dead].mean()
     return level / np.where(dead, level, field), (Finding("dead_pixels", message),) * (count > 0)

@@ -104,9 +104,10 @@ def one_colour(stack: FrameStack, colour: str | None = None) -> FrameStack:
     message = (
         f"{stack.name} is a colour mosaic: the pixels of its 2×2 cells average "
         f"{', '.join(f'{level:.4g}' for level in levels)}. Only the {PLACES[place]} one was used, "
-        "so the frames are binned by 2 or more; lengths stay in camera pixels. Pick another with "
-        "--channel 0 to 3, or keep every pixel with --channel all."
+        "so the frames are binned by 2 or more; lengths stay in camera pixels."
     )
+    if colour is None:
+        message += " Pick another with --channel 0 to 3, or keep every pixel with --channel all."
     filled = at_place(stack, place)
     filled.findings += (Finding("colour_mosaic", message),)
     return filled

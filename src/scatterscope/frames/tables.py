@@ -24,6 +24,12 @@ USUAL_NAMES = {"frame", "x", "y", "speckle", "object"}
 NUMBER = re.compile(r"[-+−]?[\d.,]+([eE][-+]?\d+)?")
 #: Where a mark could be a decimal mark or group thousands, as in 1,234.
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+SURELY_GROUPED = re.compile(
+    r"[-+]?[1-9]\d{0,2}"
+    r"(((?P<mark>[.,])\d{3})+(?!(?P=mark))[.,]\d+|((?P<space>['’ ])\d{3})+([.,]\d+)?)"
+)
+#: A minus sign, and the spaces that spreadsheets put between thousands.
+TYPESET = str.maketrans("−\u00a0\u202f", "-  ")
 DECIMAL_COMMA = re.compile(r"[-+−]?(0,\d+|\d+,(\d{1,2}|\d{4,}))")
 
 MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "inf", "-inf"}
@@ -172,6 +178,20 @@ def _to_float(cell: str) -> float:
         return np.nan
 
 
+def _ungrouped(cells: list[str]) -> list[str]:
+    """A column without its thousands marks, if one cell, such as 1,234.5 or 1 234, shows which
+    mark that is, and all others agree."""
+    shown = next(filter(None, map(SURELY_GROUPED.fullmatch, cells)), None)
+    if shown is None:
+        return cells
+    mark = shown["mark"] or shown["space"]
+    fraction = rf"([{'.,'.replace(mark, '')}]\d+)?"
+    form = re.compile(rf"[-+]?(\d+|[1-9]\d{{0,2}}({re.escape(mark)}\d{{3}})+){fraction}")
+    if not all(map(form.fullmatch, cells)):
+        return cells
+    return [cell.replace(mark, "") for cell in cells]
+
+
 def _column_values(table: pd.DataFrame, column: str) -> np.ndarray:
     name, cells = table.attrs["name"], table[column].tolist()
 
@@ -180,7 +200,7 @@ def _column_values(table: pd.DataFrame, column: str) -> np.ndarray:
             f"{name}: row {table.index[place]} has {cells[place]!r} as {column}, {problem}"
         )
 
-    plain = [cell.replace("−", "-") for cell in cells]
+    plain = _ungrouped([cell.translate(TYPESET) for cell in cells])
     marked = [place for place, cell in enumerate(plain) if "," in cell or "." in cell]
     commas = [place for place in marked if "," in plain[place]]
     if marked and all(GROUPED.fullmatch(plain[place]) for place in marked):

@@ -56,7 +56,7 @@ def design(preset: str = PRESET, images: Source = None, **changes: Any) -> DataS
         pictures, labels = digits(protocol.objects)
         shots["label"] = labels[shots["object"]]
         own = open_stack(pictures, frame_axis=0)
-    elif max(own.shape[1:]) > side:
+    elif max(own.shape[1:]) > side and changes.get("object_pixels") is None:
         message = (
             f"The {own.shape[1]}×{own.shape[2]} images of {own.name} were reduced to "
             f"{side}×{side}, as the manifest lists them. For finer detail raise --object-pixels."

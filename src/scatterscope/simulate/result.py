@@ -9,6 +9,14 @@ import pandas as pd
 from scatterscope.core.findings import Finding
 from scatterscope.core.results import DETAIL, Result
 
+#: Clipping this share of developed speckle lowers its contrast by 0.1%.
+NOTABLE_SHARE = 1e-4
+_LABELS = {"Scale": "For µm, give later commands", "Order": "To split it, give them"}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Simulation(Result):
@@ -32,10 +40,10 @@ class Simulation(Result):
     table: pd.DataFrame = field(metadata=DETAIL)
 
     def summary(self) -> list[tuple[str, str]]:
+        frames = f"{counted(self.frames, 'frame')} of {self.height} × {self.width} pixels"
         return [
-            ("Bench", self.bench),
-            ("Frames", f"{self.frames:,} of {self.height}×{self.width}"),
-            *self.usage.items(),
+            ("Simulated", f"{frames}: {self.bench}."),
+            *((_LABELS.get(key, key), text) for key, text in self.usage.items()),
             ("Files", ", ".join(self.files.values()))
             if self.files
             else ("In memory", ", ".join(self.arrays)),
@@ -59,4 +67,4 @@ class Clipping:
             f"{100 * share:.2g}% of the pixels are saturated at {self.saturation} counts, so their "
             "light is lost. Lower --brightness."
         )
-        return (Finding("saturation", message),) if share > 1e-4 else ()
+        return (Finding("saturation", message),) if share > NOTABLE_SHARE else ()

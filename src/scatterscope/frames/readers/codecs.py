@@ -1,8 +1,10 @@
 """Whether a codec that can work either way has lost anything, from its stream's own header."""
 
+import itertools
 import re
 import struct
 import zlib
+from collections.abc import Iterable
 
 import imagecodecs
 
@@ -143,6 +145,49 @@ def lossy_codec(data: bytes, otherwise: str) -> str | None:
         if re.match(signature, data, re.DOTALL):
             return name if has_lost(data) else None
     return otherwise
+
+
+def _vp9_frames(packet: bytes) -> list[bytes]:
+    """A packet may hold hidden frames too, and then ends with a list of their sizes (annex B)."""
+    if packet[-1] >> 5 != 0b110:
+        return [packet]
+    count, width = (packet[-1] & 7) + 1, (packet[-1] >> 3 & 3) + 1
+    listing = packet[-1 - count * width : -1]
+    sizes = [int.from_bytes(listing[at * width :][:width], "little") for at in range(count)]
+    return [packet[start:] for start in itertools.accumulate(sizes[:-1], initial=0)]
+
+
+def _vp9(frame: bytes) -> bool:
+    """A frame is lossless if all its quantisers are 0 (the VP9 specification, 6.2 and 7.2.9)."""
+    bits = _Bits(frame[:48])
+    profile = (bits(3) & 1) + 2 * bits(1)
+    bits(int(profile == 3))
+    if bits(1):
+        return False  # An earlier frame is shown again.
+    is_key, shown, resilient = not bits(1), bits(1), bits(1)
+    is_intra = is_key or bool(bits(1 - shown))
+    bits(0 if is_key or resilient else 2)
+    bits(24 * is_intra)
+    if is_key or (is_intra and profile):
+        bits(int(profile >= 2))
+        bits(profile % 2 if bits(3) == 7 else 1 + 3 * (profile % 2))
+    bits(0 if is_key else 8 if is_intra else 20)
+    # The size, unless a reference frame gives it, and then the size for display.
+    bits(0 if not is_intra and any(bits(1) for _ in range(3)) else 32)
+    bits(32 * bits(1))
+    if not is_intra:
+        bits(0 if bits(2) & 1 else 2)
+    bits(2 * (not resilient) + 2 + 9)
+    if bits(1) and bits(1):
+        for _ in range(6):
+            bits(7 * bits(1))
+    # The base quantiser, its three offsets, and segments, which may have their own.
+    return bool(bits(8) or any(bits(5 * bits(1)) for _ in range(3)) or bits(1))
+
+
+def is_lossless_vp9(packets: Iterable[bytes]) -> bool:
+    """Each frame of VP9 has quantisers of its own, so all are examined until one has lost."""
+    return not any(_vp9(frame) for packet in packets for frame in _vp9_frames(packet))
 
 
 def is_lossless_video(codec: str, header: bytes) -> bool:

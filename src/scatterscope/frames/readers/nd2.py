@@ -19,7 +19,6 @@ from scatterscope.frames.axes import (
     grid,
     incomplete,
 )
-from scatterscope.frames.readers.arrays import image_stack
 from scatterscope.frames.stack import FrameStack, Selection
 
 
@@ -44,6 +43,20 @@ def _frame_time(file: Any, loops: dict[str, np.ndarray], written: np.ndarray) ->
     return converted(np.median(np.diff(times) / np.diff(loops[TIME][series])), "ms", SECONDS)
 
 
+def _copy_channel(exposure: np.ndarray, channel: int, out: np.ndarray) -> None:
+    """The file interleaves its channels' pixels. Where those of one pixel fill a machine word,
+    cutting each word down to its first value is twice as fast as picking every nth value."""
+    count, pixels = len(exposure), np.moveaxis(exposure, 0, -1)
+    word = count * exposure.itemsize
+    if count == 1 or word not in (2, 4, 8) or out.dtype.kind != "u" or not pixels.flags.contiguous:
+        out[...] = exposure[channel]
+        return
+    values, flat = pixels.reshape(-1)[channel:], out.reshape(-1)
+    # The last pixel's word would reach beyond the exposure.
+    last = (out.size - 1) * count
+    flat[:-1], flat[-1] = values[:last].view(f"<u{word}"), values[last]
+
+
 def _open(path: Path, file: Any) -> FrameStack:
     sizes = {axis_name(key): size for key, size in file.sizes.items() if key not in "CYXS"}
     loops, channels = grid(list(sizes), list(sizes.values())), file.sizes.get("C", 1)
@@ -54,10 +67,11 @@ def _open(path: Path, file: Any) -> FrameStack:
     # A compressed exposure holds all channels, so it is unpacked once for them.
     read = functools.lru_cache(int(bool(file.attributes.compressionType)))(file.read_frame)
 
-    def image(number: int) -> np.ndarray:
-        exposure, channel = divmod(number, channels)
-        found = read(written[exposure]).reshape(shape)[channel]
-        return found[..., ::-1] if file.is_rgb else found
+    def fetch(numbers: np.ndarray) -> np.ndarray:
+        out = np.empty((len(numbers), *shape[1:]), file.dtype)
+        for image, exposure, channel in zip(out, *np.divmod(numbers, channels), strict=True):
+            _copy_channel(read(written[exposure]).reshape(shape), channel, image)
+        return out[..., ::-1] if file.is_rgb else out
 
     counts = {name: np.repeat(numbers[written], channels) for name, numbers in loops.items()}
     described = file.metadata.channels or () if not file.is_legacy else ()
@@ -72,10 +86,11 @@ def _open(path: Path, file: Any) -> FrameStack:
         channels=[channel.channel.name for channel in described],
         positions=[point.name or "" for point in points],
     )
-    return image_stack(
+    return FrameStack(
         str(path),
-        len(written) * channels,
-        image,
+        (len(written) * channels, *shape[1:]),
+        file.dtype,
+        fetch,
         findings=incomplete(path, len(written) * channels, listed * channels),
         axes=axes,
         pixel_size=file.voxel_size().x if calibrated else None,

@@ -11,7 +11,7 @@ import av
 import numpy as np
 
 from scatterscope.core.findings import Finding
-from scatterscope.frames.readers.codecs import is_lossless_video, lossy_codec
+from scatterscope.frames.readers.codecs import is_lossless_video, is_lossless_vp9, lossy_codec
 from scatterscope.frames.readers.images import palette_values
 from scatterscope.frames.stack import FrameStack, Selection, check_size, lossy
 
@@ -108,7 +108,10 @@ def _lossy_codec(container: Any) -> str | None:
     name = context.codec.canonical_name
     if not context.codec.lossy:
         return None
-    start = next((bytes(packet) for packet in container.demux(video=0) if packet.size), b"")
+    packets = (bytes(packet) for packet in container.demux(video=0) if packet.size)
+    if name == "vp9":
+        return None if is_lossless_vp9(packets) else name
+    start = next(packets, b"")
     if name in ("jpeg2000", "mjpeg"):
         return lossy_codec(start, name)
     return None if is_lossless_video(name, (context.extradata or b"") + start[:4096]) else name

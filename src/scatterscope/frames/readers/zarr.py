@@ -124,7 +124,7 @@ def _open(path: Path, keys: set[str], selection: Selection) -> FrameStack:
         return _image(path, keys, images[choose_variable(path, contents, selection.variable)])
     arrays = {name: item for name, item in sorted(members.items()) if isinstance(item, zarr.Array)}
     contents = {name: (array.shape, array.dtype) for name, array in arrays.items()}
-    array = arrays[choose_variable(path, contents, selection.variable)]
+    array: Any = arrays[choose_variable(path, contents, selection.variable)]
     checked, chunks = _checked(path, keys, array)
     names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
     if has_named_axes(names) and selection.frame_axis is None:
