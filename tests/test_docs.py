@@ -1,14 +1,17 @@
-"""The docs' `sh` and `python` blocks run, page by page, and their links lead somewhere."""
+"""The docs' examples run and print what the docs quote, and their links lead somewhere."""
 
-import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
+sys.path.append(str(ROOT / "docs"))
+
+import draw_pictures  # noqa: E402
+import examples  # noqa: E402
+
 PAGES = sorted((ROOT / "docs").rglob("*.md"))
 
 
@@ -16,24 +19,49 @@ def name(page):
     return page.relative_to(ROOT).as_posix()
 
 
-def blocks(page):
-    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.M | re.S)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def links(page):
+    """The file and the anchor of each link within the project."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / file).resolve() if file else page, anchor) for file, anchor in found]
+
+
+def anchors(page):
+    """Those that GitHub gives to the headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples.blocks(page)], ids=name)
+def test_the_examples_run_and_print_what_is_quoted(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    names = {"__name__": "example"}
-    for language, code in blocks(page):
-        if language == "python":
-            exec(compile(code, str(page), "exec"), names)
-        else:
-            run = subprocess.run(["bash", "-ec", code], capture_output=True, text=True)
-            assert run.returncode == 0, f"{code}\n{run.stderr}"
+    assert examples.run_page(page) == []
+    if page.parent.name == "guides":
+        for draw in draw_pictures.PICTURES[page.stem].values():
+            draw(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("quote", "holds"),
+    [
+        ("Bound on x  1.7 µm", True),
+        ("Bound on y  1.0 µm", True),
+        ("Bound on x  1.0 µm", False),
+        ("Bound on x  1.7 nm", False),
+        ("Bound on x  … (1.4 to 2.4)", True),
+        ("Frames 3,000", True),
+        ("Frames 300", False),
+        ("67 µm", False),
+    ],
+)
+def test_a_quote_holds_only_with_its_words_and_about_its_numbers(quote, holds):
+    printed = "Bound on x 1.67 µm (1.43 to\n  2.38)\nBound on y 1.02 µm\nFrames   3,000"
+    assert examples.is_quoted(quote, printed) == holds
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=name)
 def test_local_links_lead_to_files(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    assert [file for file, _ in links(page) if not file.exists()] == []
