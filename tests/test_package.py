@@ -1,5 +1,6 @@
 """The package as a whole."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -37,3 +38,11 @@ def test_reading_a_file_imports_no_other_formats_library(tmp_path, suffix, own):
     imported = imports_of("info", path)[1]
     heavy = {"torch", "pandas", "matplotlib", "h5py", "PIL", "scipy.io", "tifffile", "av", "zarr"}
     assert imported & heavy == own
+
+
+def test_the_architecture_page_names_only_modules_that_exist():
+    page = (Path(__file__).parents[1] / "docs/architecture.md").read_text("utf-8")
+    named = set(re.findall(r"`((?:\w+/)+\w+\.py)`", page)) - {"frames/readers/toy.py"}
+    package = Path(scatterscope.__file__).parent
+    assert len(named) > 20
+    assert [name for name in named if not (package / name).exists()] == []

@@ -43,6 +43,7 @@ def register(tmp_path_factory, monkeypatch):
 
 
 def test_a_registered_format_is_read_from_files_folders_and_globs(register, tmp_path, cli):
+    assert READER in (ROOT / "docs/architecture.md").read_text("utf-8")
     first, _ = write(tmp_path / "part1.toy", FRAMES[:4]), write(tmp_path / "part2.TOY", FRAMES[4:])
     with pytest.raises(InputError, match="not a known kind"):
         load_frames(first)
