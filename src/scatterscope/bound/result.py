@@ -103,11 +103,18 @@ class BoundResult(Result):
             return "No bound", "these frames give none. The findings say why, and what to do."
         text = self._each(self.bound_text(i)[0] if crb else None for i, crb in enumerate(self.crb))
         if (point := self.settings.get("at")) is not None:
-            places = zip(self.parameters, point, self.units, strict=True)
-            text += ", at " + listing(f"{n} = {v:.6g} {unit_symbol(u)}" for n, v, u in places)
-            text += ", from the whole frame" * (len(self.targets) > 1)
-        elif len(self.targets) > 1 and self.curve is None and "steps" not in self.settings:
-            text += f", for the strongest of {len(self.targets)} targets"
+            places = zip(self.parameters, point, self.crb, self.units, strict=True)
+            text += ", at " + listing(
+                f"{name} = {number(value, crb and 10 * crb)} {unit_symbol(unit)}"
+                for name, value, crb, unit in places
+            )
+        if (count := len(self.targets)) > 1:
+            alone = point is None and "steps" not in self.settings
+            text += (
+                f", for the strongest of {count} targets"
+                if alone
+                else f", from all {count} targets together"
+            )
         text += ", by the published ICA method" * (self.method == "ica")
         named = zip(self.parameters, self.crb, strict=True)
         if missing := [name for name, crb in named if crb is None]:
@@ -131,10 +138,13 @@ class BoundResult(Result):
             return " to ".join(dict.fromkeys(ends))
 
         if self.curve is not None and (bounds := span(self.curve.crb)):
-            ends = f"{self.curve.at[0]:.6g} to {self.curve.at[-1]:.6g} {unit}"
+            first, last = self.curve.at[0], self.curve.at[-1]
+            ends = f"{number(first, last - first)} to {number(last, last - first)} {unit}"
             yield "Along the scan", f"{bounds} {unit}, for {name} from {ends}"
-        if len(self.targets) > 1 and (bounds := span(target.crb[0] for target in self.targets)):
-            yield "Single targets", f"{bounds} {unit} in {name}, for {len(self.targets)} targets"
+        singles = [crb for target in self.targets if (crb := target.crb[0])]
+        if len(singles) > 1:
+            typical = number(float(np.median(singles)), digits=2)
+            yield "One target alone", f"typically {typical} {unit} in {name} ({span(singles)})"
 
     def summary(self) -> list[tuple[str, str]]:
         results = [self] if self.comparison is None else [self, self.comparison]
@@ -145,7 +155,7 @@ class BoundResult(Result):
             for result in results
             if any(result.crb) or len(results) > 1
         ]
-        pairs: dict[str, Bounds] = {"Reached on held-out frames": self.crb_attained}
+        pairs: dict[str, Bounds] = {"Reached by a test estimator": self.crb_attained}
         if self.motion is not None and any(self.motion):
             pairs["Target's own motion (rms)"] = self.motion
             pairs["Bound with that motion"] = self.crb_with_motion
@@ -157,6 +167,6 @@ class BoundResult(Result):
             frames += f", worth about {number(self.effective_frames, digits=2)} independent ones"
             if seconds := self.in_seconds(self.diagnostics.get("correlation_time", math.nan)):
                 frames += f", one for each correlation time{seconds}"
-        methods = " and ".join(result.method for result in results)
-        rows += [*self._ranges(), ("Frames", frames), ("Scale", self.scale)]
-        return [*rows, ("Method", methods)]
+        rows += [*self._ranges(), ("Frames", frames)]
+        # Labels and steps that bring their own unit leave nothing to say of the scale.
+        return rows + [("Lengths", self.scale)] * ("pixel" in self.scale)

@@ -15,6 +15,10 @@ from scatterscope.report.plot import Plot
 TABLE_ROWS = 500
 
 
+def _outcome(code: object) -> str:
+    return str(code).replace("_", " ")
+
+
 def _stretched(image: np.ndarray) -> np.ndarray:
     low, high = np.quantile(image, [0.002, 0.998])
     return ((image - low) / max(high - low, 1e-30)).clip(0, 1)
@@ -30,13 +34,18 @@ def _steps(result: BlindReconstruction, truths: np.ndarray | None) -> Plot:
         rows["true object"] = truths[places]
     labels = [
         f"frame {row.frame}\n"
-        + (f"confidence {row.confidence:.2f}" if row.outcome == "recovered" else str(row.outcome))
+        + (
+            f"confidence {row.confidence:.2f}"
+            if row.outcome == "recovered"
+            else _outcome(row.outcome)
+        )
         for row in result.table.iloc[places].itertuples()
     ]
     caption = (
-        "The middle of the frame; the object's autocorrelation as the frame shows it; that of the "
-        "answer, which should match; and the answer. Autocorrelations are drawn as square roots, "
-        "to show their faint parts."
+        "From the top: the middle of the frame; the object's autocorrelation (its overlap with "
+        "shifted copies of itself) as the frame shows it; the fit, which is the answer's "
+        "autocorrelation and should match; and the answer. Autocorrelations are drawn as square "
+        "roots, to show their faint parts."
     )
     return gallery_plot("steps", "From speckle to object", caption, rows, labels, side=128)
 
@@ -61,10 +70,11 @@ def plots(result: BlindReconstruction, truths: np.ndarray | None = None) -> list
 
 def write(folder: Path, result: BlindReconstruction, truths: np.ndarray | None = None) -> None:
     """The report, and each frame's row as frames.csv. A simulation can show its `truths`."""
-    reading = [
-        "The confidence is the Pearson correlation (PCC) that an answer is expected to have with "
-        f"its object, once shifted and turned onto it. Sizes are in {result.scale_unit}."
-    ]
-    tables = {"Frames": result.table[:TABLE_ROWS]}
+    reading = [f"The objects' widths and heights are in {result.scale_unit}."]
+    if result.geometry == "coherent":
+        reading[0] += " That is because a larger object on the diffuser makes finer speckle."
+    shown = result.table[:TABLE_ROWS]
+    title = "Frames" if len(shown) == result.frames else f"The first {TABLE_ROWS} frames"
+    tables = {title: shown.assign(outcome=shown["outcome"].map(_outcome))}
     write_report(folder, result, plots(result, truths), reading=reading, tables=tables)
     write_csv(result.table, folder / "frames.csv")

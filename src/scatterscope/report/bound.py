@@ -8,17 +8,24 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from scatterscope.bound.result import BoundResult, unit_symbol
+from scatterscope.bound.result import BoundResult
+from scatterscope.core.digits import number, unit_symbol, with_interval
 from scatterscope.report.page import write_report
 from scatterscope.report.plot import Plot, literal, map_plot
 
-READING = (
-    "No unbiased estimator that is given one frame has a smaller standard deviation than the "
-    "Cramér–Rao bound. N independent frames lower it by √N.",
-    "The score method finds information in the mean image and in features of the noise. Richer "
-    "features could find more, so the true bound can lie below the estimate, and the interval's "
-    "low end allows for that. “Attained” is what its estimator reached on held-out frames.",
-)
+METHODS = {
+    "score": (
+        "The score method looks for information in the mean image and in features of the noise, "
+        "such as its local variance. Other features could hold more, so the true bound can lie "
+        "below the estimate, and the low end of the interval allows for that. As a check, the "
+        "method's own estimator is run on held-out frames, which it was not fitted to."
+    ),
+    "ica": (
+        "The ICA method (independent component analysis) is that of Starshynov et al., "
+        "doi:10.1038/s41566-025-01657-6. It splits the frames into components, and compares their "
+        "histograms at two values of the parameter, a step to either side."
+    ),
+}
 
 
 def _unit(result: BoundResult, index: int = 0) -> str:
@@ -51,9 +58,13 @@ def _curve(result: BoundResult) -> list[Plot]:
             axes.set(yscale="log", ylim=(every.min() / 1.5, every.max() * 1.5))
         else:
             axes.set_ylim(0, 1.3 * every.max())
-        axes.legend(fontsize="small")
+        if others:
+            axes.legend(fontsize="small")
 
-    caption = "The precision that one frame allows at each value. The band is the 95% interval."
+    caption = (
+        f"The precision that one frame allows at each value of {name}: lower is better. The band "
+        "is the 95% interval."
+    )
     return (
         [Plot("curve", "Bound along the scan", caption, pd.concat(tables), paint)] if tables else []
     )
@@ -61,15 +72,26 @@ def _curve(result: BoundResult) -> list[Plot]:
 
 def _target_table(result: BoundResult) -> pd.DataFrame:
     rows = []
-    for target in result.targets:
-        row: dict[str, float | None] = {"x (px)": target.x, "y (px)": target.y}
+    for place, target in enumerate(result.targets, 1):
+        row = {"Target": str(place), "x (px)": f"{target.x:.1f}", "y (px)": f"{target.y:.1f}"}
         for index, name in enumerate(result.parameters):
-            unit = unit_symbol(result.units[index])
-            row[f"bound on {name} ({unit})"] = target.crb[index]
+            unit, crb = unit_symbol(result.units[index]), target.crb[index]
+            ends = target.crb_interval[index]
+            text = "{} ({})".format(*with_interval(crb, ends)) if crb and ends else number(crb)
+            row[f"Bound on {name} ({unit}), with 95% interval"] = text
             if target.motion is not None:
-                row[f"motion in {name} ({unit})"] = target.motion[index]
+                row[f"Rms motion in {name} ({unit})"] = number(target.motion[index], digits=2)
         rows.append(row)
-    return pd.DataFrame(rows, dtype=float)
+    return pd.DataFrame(rows)
+
+
+def _fisher_table(result: BoundResult) -> pd.DataFrame:
+    """Each entry to the digits of its row's and its column's diagonal."""
+    names, roots = result.parameters, np.sqrt(np.abs(np.diag(result.fisher)))
+    cells = np.vectorize(number)(result.fisher, np.outer(roots, roots) / 10)
+    table = pd.DataFrame(cells, columns=list(names))
+    table.insert(0, " ", names)
+    return table
 
 
 def _numbered(plot: Plot, result: BoundResult) -> Plot:
@@ -77,11 +99,12 @@ def _numbered(plot: Plot, result: BoundResult) -> Plot:
 
     def paint(axes: Axes) -> None:
         plot.painter(axes)
-        for number, target in enumerate(result.targets, 1):
+        for row, target in enumerate(result.targets, 1):
             place = target.x, target.y
-            axes.annotate(str(number), place, (4, 4), textcoords="offset points", color="w", size=7)
+            axes.annotate(str(row), place, (4, 4), textcoords="offset points", color="w", size=8)
 
-    return dataclasses.replace(plot, painter=paint)
+    caption = f"{plot.caption} The numbers are those of the table of targets."
+    return dataclasses.replace(plot, painter=paint, caption=caption)
 
 
 def _ellipse(result: BoundResult) -> list[Plot]:
@@ -95,7 +118,7 @@ def _ellipse(result: BoundResult) -> list[Plot]:
 
     def paint(axes: Axes) -> None:
         axes.fill(first, second, color="C0", alpha=0.25)
-        axes.plot(first, second, color="C0", label="1 σ (39% of estimates)")
+        axes.plot(first, second, color="C0", label="39% of estimates")
         axes.plot(2.448 * first, 2.448 * second, "--", color="C0", label="95% of estimates")
         xlabel, ylabel = (
             f"error in {literal(result.parameters[i])} ({_unit(result, i)})" for i in known[:2]
@@ -107,9 +130,12 @@ def _ellipse(result: BoundResult) -> list[Plot]:
         axes.margins(0.15)
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, fontsize="small")
 
-    caption = "The scatter of an unbiased estimator that reaches the bound, from one frame."
+    caption = (
+        "Where the estimates from single frames would fall, for an unbiased estimator that reaches "
+        "the bound. The inner ellipse reaches out to the bound along each axis."
+    )
     data = pd.DataFrame(np.column_stack([first, second]), columns=names)
-    return [Plot("error_ellipse", "Error ellipse", caption, data, paint)]
+    return [Plot("error_ellipse", "The smallest possible scatter", caption, data, paint)]
 
 
 def _inverse_square(result: BoundResult) -> str:
@@ -143,15 +169,16 @@ def _growth(result: BoundResult, against: str, caption: str) -> Plot:
                     )
         if against == "features":
             axes.axvline(result.diagnostics["features"], color="0.6", linewidth=1, label="used")
-            axes.set_xscale("log", base=2)
-            axes.xaxis.set_major_formatter("{x:g}")
+            axes.set_xscale("log")
         else:
             axes.set_xlim(left=0)
-        axes.set(xlabel=against, ylabel=f"Fisher information ({literal(_inverse_square(result))})")
+        axes.set_xlabel(f"number of {against}")
+        axes.set_ylabel(f"Fisher information ({literal(_inverse_square(result))})")
         axes.set_ylim(0, 1.15 * max((data["fisher"] + data["error"]).max(), 1e-30))
         axes.legend(fontsize="small", loc="lower right")
 
-    return Plot(f"by_{against}", f"Estimate against the number of {against}", caption, data, paint)
+    title = f"Information against the number of {against}"
+    return Plot(f"by_{against}", title, caption, data, paint, check=True)
 
 
 def _drift(result: BoundResult) -> Plot:
@@ -163,57 +190,60 @@ def _drift(result: BoundResult) -> Plot:
         axes.set(xlabel="frame", ylabel=f"position ({_unit(result)})")
         axes.legend(fontsize="small")
 
-    caption = "The estimated position, averaged over stretches of the recording. A trend is drift."
-    return Plot("drift", "Position over time", caption, data, paint)
+    caption = (
+        "The estimated position about its mean, averaged over stretches of the recording. A trend "
+        "is drift, and mere scatter is noise or vibration."
+    )
+    return Plot("drift", "Position over time", caption, data, paint, check=True)
+
+
+def _maps(result: BoundResult) -> list[Plot]:
+    figures = []
+    if mean := result.pictures.get("mean_frame"):
+        caption = "The mean of the frames, after any background, flat field and binning."
+        plot = map_plot(
+            "mean_frame", "Mean frame", caption, mean.values, "mean value", extent=mean.extent
+        )
+        figures.append(_numbered(plot, result) if len(result.targets) > 1 else plot)
+    if shares := result.pictures.get("information"):
+        caption = (
+            "Each pixel's share of the information, which should lie where the light responds. A "
+            "pixel with a negative share serves to cancel noise in others."
+        )
+        title, label = "Where the information lies", "share of the information"
+        figures.append(
+            map_plot(
+                "information",
+                title,
+                caption,
+                shares.values,
+                label,
+                extent=shares.extent,
+                signed=True,
+            )
+        )
+    return figures
+
+
+def _checks(result: BoundResult) -> list[Plot]:
+    figures = []
+    if "by_features" in result.tables:
+        errors = "Bars are one standard error."
+        features = (
+            "A feature is a number computed from each frame, and more of them see finer detail. "
+            "If the curve still rises at its end, the true bound is lower."
+            if result.diagnostics["estimate"] == "features"
+            else "The information in ever finer detail of the mean image. The last point has all "
+            "of it, and gives the bound."
+        )
+        frames = "The estimate from a part of the frames. With frames enough, the curve is level."
+        figures.append(_growth(result, "features", f"{features} {errors}"))
+        figures.append(_growth(result, "frames", f"{frames} {errors}"))
+    return [*figures, _drift(result)] if "drift" in result.tables else figures
 
 
 def plots(result: BoundResult) -> list[Plot]:
-    figures = _curve(result)
-    maps = {
-        "mean_frame": ("Mean frame", "The mean of the prepared frames.", "mean value"),
-        "information": (
-            "Where the information lies",
-            "Each pixel's share of the information. It can be negative where a pixel "
-            "serves to cancel noise in others.",
-            "share of the information",
-        ),
-    }
-    for name, (title, caption, label) in maps.items():
-        if picture := result.pictures.get(name):
-            signed = name == "information"
-            figures.append(
-                map_plot(
-                    name,
-                    title,
-                    caption,
-                    picture.values,
-                    label,
-                    extent=picture.extent,
-                    signed=signed,
-                )
-            )
-            if name == "mean_frame" and len(result.targets) > 1:
-                figures[-1] = _numbered(figures[-1], result)
-    figures += _ellipse(result)
-    if "by_features" in result.tables:
-        errors = "Bars are one standard error."
-        reading = "A curve that still rises means that the true bound is lower."
-        if result.diagnostics["estimate"] != "features":
-            reading = "The information in ever finer detail of the mean. The last point has all."
-        figures += [
-            _growth(
-                result,
-                "features",
-                f"{reading} {errors}",
-            ),
-            _growth(
-                result,
-                "frames",
-                f"The estimate from part of the frames. The curve should be level. {errors}",
-            ),
-        ]
-    if "drift" in result.tables:
-        figures.append(_drift(result))
+    figures = [*_curve(result), *_maps(result), *_ellipse(result), *_checks(result)]
     for published in (result, result.comparison):
         if published is not None and published.method == "ica":
             figures += importlib.import_module("scatterscope.report.ica").plots(published)
@@ -221,12 +251,12 @@ def plots(result: BoundResult) -> list[Plot]:
 
 
 def write(folder: Path, result: BoundResult) -> None:
-    fisher = pd.DataFrame(result.fisher, columns=list(result.parameters))
-    fisher.insert(0, " ", result.parameters)
-    tables = {f"Fisher information ({_inverse_square(result)})": fisher}
-    if len(result.targets) > 1:
-        targets = _target_table(result)
-        targets.insert(0, "target", range(1, len(targets) + 1))
-        tables = {"Targets": targets, **tables}
-    reading = READING if result.method == "score" else READING[:1]
+    tables = {"Targets": _target_table(result)} if len(result.targets) > 1 else {}
+    reading = []
+    if result.fisher.any():
+        unit = _inverse_square(result)
+        if len(set(result.units)) > 1:
+            unit = "per unit of the row and of the column"
+        tables[f"Fisher information ({unit})"] = _fisher_table(result)
+        reading = [METHODS[own.method] for own in (result, result.comparison) if own is not None]
     write_report(folder, result, plots(result), reading=reading, tables=tables)

@@ -12,10 +12,13 @@ from scatterscope.explain.explanation import Explanation
 from scatterscope.explain.sample import STAGES, TRAINING
 from scatterscope.reconstruct.evaluation import beside, in_order
 from scatterscope.report.gallery import gallery_plot
+from scatterscope.report.headings import heading
 from scatterscope.report.page import write_report
 from scatterscope.report.plot import Plot, literal
 
 NAMES = {"objects": "Objects", "speckle": "Raw speckle", "latent": "Latent codes"}
+#: The maps on which the paper's claims can be seen.
+CLAIMED = {("speckle", "condition"), ("latent", "label")}
 
 
 def _map(result: Explanation, stage: str, by: str, classes: pd.Series) -> Plot:
@@ -60,11 +63,13 @@ def _map(result: Explanation, stage: str, by: str, classes: pd.Series) -> Plot:
     names = [name for name in result.classes.columns[:-1] if name != "label"]
     key = " / ".join(names) if classes.name == "all conditions" else classes.name
     caption = (
-        "UMAP of the training frames, with each test group projected onto it. Distances on a map "
-        f"mean little: see the tables. Colours: {key}."
+        f"Each dot is a frame, coloured by its {key}, and similar ones lie together (a UMAP map). "
+        "Test frames are placed on the map of the training frames, which shows in grey. Distances "
+        "on such a map mean little: the tables give the real ones."
     )
     size = (1.4 * lists + 2.3 * columns, 2.9 * rows)
-    return Plot(f"{stage}-by-{by}", f"{NAMES[stage]} by {by}", caption, data, paint, size)
+    title, main = f"{NAMES[stage]} by {by}", (stage, by) in CLAIMED
+    return Plot(f"{stage}-by-{by}", title, caption, data, paint, size, check=not main)
 
 
 def _bars(axes: Axes, table: pd.DataFrame, label: str) -> None:
@@ -86,12 +91,13 @@ def _marked_bars(
     table = data.pivot(index=groups, columns=bars, values=value)[data[bars].unique()]
 
     def paint(axes: Axes) -> None:
-        _bars(axes, table, "PCC" if value == "pcc" else value)
+        _bars(axes, table, heading(Explanation.kind, value))
         marks, places = data.groupby(groups)[level].first()[table.index], np.arange(len(table))
         axes.vlines(marks, places - 0.45, places + 0.45, "k", "--")
         axes.legend(title=bars, loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8)
 
-    return Plot(name, title, caption, data, paint, (6.0, max(3.0, 1.2 + 0.6 * len(table))))
+    size = (7.1 if value == "pcc" else 3.8, max(3.0, 1.2 + 0.8 * len(table)))
+    return Plot(name, title, caption, data, paint, size, check=value != "pcc")
 
 
 def plots(result: Explanation) -> list[Plot]:
@@ -107,15 +113,24 @@ def plots(result: Explanation) -> list[Plot]:
     ]
     if result.clusters:
         data = pd.DataFrame(result.clusters).query("group == @TRAINING")
-        caption = "Of the training frames, at each stage. The dashed line is chance."
+        caption = (
+            "How well the training frames are sorted into classes at each stage. The dashed line "
+            "is chance."
+        )
         for value, title in (("purity", "Neighbour purity"), ("probe", "Linear-probe accuracy")):
             axis = ("column", "stage", value, f"{value}_chance")
             figures += [_marked_bars(value, title, caption, data, axis)] if len(data) else []
-    caption = "Without retraining. The dashed line is the mean training object."
+    caption = (
+        "The score with one path through the model blocked, without retraining. The shorter the "
+        "bar, the more the model needs that path. The dashed line is the mean training object."
+    )
     axis = ("group", "blocked", "pcc", "baseline_pcc")
     labels = [f"row {row}" for row in result.gallery["rows"]]
-    about = f"The first frames of: {result.headline}."
-    nearest = f"{about} Neighbours are the objects of the nearest training frames, by latent code."
+    about = f"The first frames of the group “{result.headline}”."
+    nearest = (
+        f"{about} Neighbours are the objects of the training frames with the nearest latent codes. "
+        "A model that only recalled would draw one of them."
+    )
     return [
         *figures,
         _marked_bars("blocking", "Path blocking", caption, pd.DataFrame(result.blocking), axis),

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 
 from scatterscope.bound.result import BoundResult
+from scatterscope.core.digits import unit_symbol
 from scatterscope.report.plot import Plot, literal, map_plot
 
 #: A larger dependence matrix is shown by the maxima of its blocks.
@@ -15,8 +16,8 @@ MOST_CELLS = 200
 
 
 def _label(axes: Axes, result: BoundResult, rows: pd.DataFrame) -> None:
-    unit = literal("µm" if result.unit == "um" else result.unit)
-    axes.set(xlabel=f"step Δθ ({unit})", ylabel=f"J ({unit}⁻²)")
+    unit = literal(unit_symbol(result.unit))
+    axes.set(xlabel=f"step ({unit})", ylabel=f"Fisher information ({unit}⁻²)")
     # The noise at the smallest steps would flatten all else.
     top = min(rows["fisher"].max(), 3 * rows.loc[rows["chosen"], "fisher"].max())
     axes.set_ylim(0, 1.08 * top or None)
@@ -43,8 +44,9 @@ def _step_curve(result: BoundResult, table: pd.DataFrame) -> Plot:
         _label(axes, result, rows)
 
     caption = (
-        "The published estimate at each step. Noise raises it at small steps, and the finite "
-        f"difference lowers it at large ones. Rings mark the step ({result.diagnostics['regime']})."
+        "The ICA estimate from each size of step. Noise raises it at small steps, by the dotted "
+        "noise floor, and at large ones the difference is no longer a slope. Rings mark the step "
+        f"that was used ({result.diagnostics['regime']})."
     )
     return Plot("ica_step", "ICA: information against the step", caption, rows, paint)
 
@@ -59,10 +61,11 @@ def _sample_sizes(result: BoundResult, table: pd.DataFrame) -> Plot:
         _label(axes, result, rows)
 
     caption = (
-        f"The curve for {name} from a quarter, half and all of the frames, in one basis. With "
+        f"The curve for {name} from a quarter, half and all of the frames. With "
         "frames enough, the ringed values agree."
     )
-    return Plot("ica_sample_size", "ICA: check against the sample size", caption, table, paint)
+    title = "ICA: information from fewer frames"
+    return Plot("ica_sample_size", title, caption, table, paint, check=True)
 
 
 def _dependence(result: BoundResult) -> Plot:
@@ -72,7 +75,8 @@ def _dependence(result: BoundResult) -> Plot:
     starts = np.arange(0, len(ratios), block)
     shown = np.maximum.reduceat(np.maximum.reduceat(ratios, starts), starts, axis=1)
     caption = (
-        "Mutual information of each pair of components over the entropy of the first, on "
+        "The method needs independent components, so this map should be near zero. It shows the "
+        "mutual information of each pair of components over the entropy of the first, on "
         f"{record['reserved_frames']:,} reserved frames, with the diagonal left out"
         + (f" and the largest of each {block}×{block} block shown" if block > 1 else "")
         + f". The largest row sums to {record['largest_dependence']:.2g}; independent components "
@@ -86,6 +90,8 @@ def _dependence(result: BoundResult) -> Plot:
         "g",
         extent=picture.extent,
         axis_labels=("component j", "component i"),
+        check=True,
+        bar_label="shared part of the entropy",
     )
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
-from scipy import stats
 
+from scatterscope.core.digits import number, unit_symbol
 from scatterscope.locate.evaluation import Evaluation
 from scatterscope.report.plot import Plot, literal
 
@@ -37,7 +37,8 @@ def _histogram(result: Evaluation, places: pd.DataFrame, unit: str) -> Plot:
         axes.figure.colorbar(shown, ax=axes, label="frames")
         _camera_axes(axes, unit)
 
-    return Plot("positions", "Estimated positions", "Crosses mark the true positions.", data, paint)
+    caption = "How many estimates fell at each place. Red crosses mark the true positions."
+    return Plot("positions", "Estimated positions", caption, data, paint)
 
 
 def _bias_map(result: Evaluation, places: pd.DataFrame, unit: str) -> Plot:
@@ -55,7 +56,11 @@ def _bias_map(result: Evaluation, places: pd.DataFrame, unit: str) -> Plot:
         axes.margins(0.15)
         _camera_axes(axes, unit)
 
-    caption = "The mean error at each position. The arrows have a scale of their own."
+    chance = number(data[["bias_margin_x", "bias_margin_y"]].median().mean(), digits=1)
+    caption = (
+        "The mean error at each position, on the scale of the arrow at the top. Chance alone gives "
+        f"arrows of up to about {chance}{unit and ' ' + unit[2:-1]}, so look for a pattern."
+    )
     return Plot("bias", "Bias", caption, data, paint)
 
 
@@ -72,7 +77,10 @@ def _precision_map(result: Evaluation, places: pd.DataFrame, unit: str) -> Plot:
         axes.margins(0.15)
         _camera_axes(axes, unit)
 
-    caption = "The spread at each position, over x and y, corrected for the local slope."
+    chance = (data["spread_margin_x"] / data["spread_x"]).median() / np.sqrt(2)
+    caption = "The spread at each position, averaged over x and y."
+    if np.isfinite(chance):
+        caption += f" Chance alone moves each square by up to about {chance:.0%}."
     return Plot("precision", "Precision", caption, data, paint)
 
 
@@ -84,7 +92,10 @@ def _errors(result: Evaluation, unit: str) -> Plot:
     for axis in "xy":
         data[axis] = np.histogram(result.table[f"residual_{axis}"], edges)[0] * per_frame
     if result.crb is not None and np.isfinite(result.crb).all():
-        data["bound"] = stats.norm.pdf(data["error"], scale=np.sqrt(np.mean(result.crb**2)))
+        variance = np.mean(result.crb**2)
+        data["bound"] = np.exp(-(data["error"] ** 2) / (2 * variance)) / np.sqrt(
+            2 * np.pi * variance
+        )
 
     def paint(axes: Axes) -> None:
         for axis in "xy":
@@ -92,16 +103,24 @@ def _errors(result: Evaluation, unit: str) -> Plot:
         if "bound" in data:
             axes.plot(data["error"], data["bound"], "k--", lw=1, label="Gaussian at the bound")
         top = 10 * max(data.iloc[:, 1:].max().max(), per_frame)
-        axes.set(xlabel=f"error{unit}", ylabel="density", ylim=(per_frame / 2, top), yscale="log")
+        axes.set(
+            xlabel=f"error{unit}",
+            ylabel="probability density",
+            ylim=(per_frame / 2, top),
+            yscale="log",
+        )
         axes.legend(ncols=3, fontsize="small", loc="upper center")
 
-    caption = "Deviations from each position's mean, corrected for the slope."
+    caption = (
+        "Each estimate's deviation from the mean at its position. On this logarithmic scale a "
+        "Gaussian is a parabola, and outliers show as wings."
+    )
     return Plot("errors", "Error distribution", caption, data, paint)
 
 
 def plots(result: Evaluation) -> list[Plot]:
     """The position histogram, the bias and precision maps, and the error distribution."""
     places = pd.DataFrame(result.positions)
-    unit = f" ({literal({'um': 'µm'}.get(result.unit, result.unit))})" if result.unit else ""
+    unit = f" ({literal(unit_symbol(result.unit))})" if result.unit else ""
     maps = [draw(result, places, unit) for draw in (_histogram, _bias_map, _precision_map)]
     return [*maps, _errors(result, unit)]

@@ -20,5 +20,8 @@ def loss_plot(records: Sequence[Mapping[str, float]]) -> Plot:
         axes.set(xlabel="training time (s)", ylabel="loss")
         axes.legend()
 
-    caption = "The weights with the lowest loss on held-out frames are kept."
+    caption = (
+        "The loss is the error that training lowers. Validation measures it on frames that were "
+        "kept from training, and the network is kept as it was where that is lowest."
+    )
     return Plot("losses", "Loss curves", caption, data, paint)

@@ -36,7 +36,10 @@ def _precision(result: Measurement, index: int) -> Plot:
         axes.set(xlabel=in_unit(name, unit), ylabel=in_unit("error", unit), ylim=(0, None))
         axes.legend(fontsize="small")
 
-    caption = "The spread leaves out what the frames of one label share, such as the stage's error."
+    caption = (
+        f"The error at each true value of {name}. The spread leaves out what the frames of one "
+        "label share, such as an error of the stage, and the rms error includes it."
+    )
     return Plot(
         file_name("precision", result.parameters, index),
         f"Precision of {name}",
@@ -59,7 +62,10 @@ def _errors(result: Measurement, index: int) -> Plot:
         axes.set(xlabel=in_unit(name, unit), ylabel=in_unit("estimate − label", unit))
         axes.legend(fontsize="small")
 
-    caption = "The error of each confident row."
+    caption = (
+        "A dot for each confident estimate. Where the mean leaves zero, the estimates or the "
+        "labels are biased."
+    )
     return Plot(
         file_name("errors", result.parameters, index), f"Errors of {name}", caption, data, paint
     )

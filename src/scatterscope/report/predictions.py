@@ -32,11 +32,11 @@ def track_plots(table: pd.DataFrame, names: list[str], units: list[str | None]) 
             if len(shown) > 1:
                 axes.legend(markerscale=4)
 
-        caption = (
-            "Crosses mark rows that are not confident."
-            if "confident" in table
-            else "The confident rows."
-        )
+        caption = "The estimate from each frame."
+        if "confident" not in table:
+            caption = "The estimate from each frame in which the model is confident."
+        elif not table["confident"].all():
+            caption += " Black crosses mark those in which the model is not confident."
         caption += " Each target has its own colour." * several
         return Plot(file, f"Track of {' and '.join(shown)}", caption, table, paint)
 

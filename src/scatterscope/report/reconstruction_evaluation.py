@@ -20,9 +20,14 @@ def file_name(text: str) -> str:
 
 def _gallery(result: Evaluation) -> Plot:
     shown = result.table.iloc[result.gallery["place"]]
-    labels = [f"row {row}\n{pcc:.2f}" for row, pcc in zip(shown["row"], shown["pcc"], strict=True)]
+    labels = [
+        f"row {row}\nPCC {pcc:.2f}" for row, pcc in zip(shown["row"], shown["pcc"], strict=True)
+    ]
     rows = {name: result.gallery[name] for name in ("speckle", "object", "prediction")}
-    caption = f"From the worst PCC to the best, at even ranks, of: {result.headline}."
+    caption = (
+        f"Examples from the worst to the best, evenly spaced in rank ({result.headline}). PCC is "
+        "the correlation of the prediction with the object, and the row is that of the manifest."
+    )
     return gallery_plot("gallery", "Reconstructions", caption, rows, labels)
 
 
@@ -57,7 +62,11 @@ def _against(result: Evaluation, column: str, number: int) -> Plot:
         axes.plot(data.groupby("position")["baseline_pcc"].mean(), "k--", label="mean object")
         for place, value in enumerate(trained[column].dropna()):
             axes.axvline(value, color="0.6", ls=":", label=None if place else "in training")
-        axes.set(xlabel=literal(column), ylabel="PCC", ylim=(min(0, data["pcc"].min()), 1))
+        axes.set(
+            xlabel=literal(column),
+            ylabel="correlation with the object (PCC)",
+            ylim=(min(0, data["pcc"].min()), 1),
+        )
         axes.legend(fontsize=8, loc="lower left")
 
     caption = f"Mean and standard deviation over frames{fixed}."
@@ -75,8 +84,11 @@ def _reliability(result: Evaluation) -> Plot:
         axes.plot(data["predicted"], data["observed"], "o-")
         axes.set(xlabel="predicted pixel value", ylabel="mean true value", aspect="equal")
 
-    caption = f"Calibrated pixels lie on the diagonal. For: {result.headline}."
-    return Plot("calibration", "Calibration of pixels", caption, data, paint)
+    caption = (
+        "Pixels that were predicted at some value should have that value on average, which puts "
+        f"the curve on the diagonal ({result.headline})."
+    )
+    return Plot("calibration", "Calibration of pixels", caption, data, paint, check=True)
 
 
 def _confidence(result: Evaluation) -> Plot:
@@ -86,11 +98,14 @@ def _confidence(result: Evaluation) -> Plot:
         for name, part in data.groupby("group"):
             axes.scatter(part["confidence"], part["pcc"], 8, label=literal(name), rasterized=True)
         axes.axline((0.8, 0.8), slope=1, color="k", ls="--", lw=1)
-        axes.set(xlabel="confidence", ylabel="PCC")
+        axes.set(xlabel="confidence", ylabel="correlation with the object (PCC)")
         axes.legend(fontsize=7)
 
-    caption = "The confidence is the PCC that the model expects, without knowing the object."
-    return Plot("confidence", "Confidence of frames", caption, data, paint)
+    caption = (
+        "The confidence is the PCC that the model expects, without knowing the object. Frames "
+        "above the dashed line came out better than expected."
+    )
+    return Plot("confidence", "Confidence of frames", caption, data, paint, check=True)
 
 
 def plots(result: Evaluation) -> list[Plot]:
@@ -103,9 +118,5 @@ def write(folder: Path, result: Evaluation) -> None:
     """The report, and each frame's scores as scores.csv."""
     tables = {"By group": pd.DataFrame(result.groups)}
     tables |= {f"By {name} ": pd.DataFrame(rows) for name, rows in result.conditions.items()}
-    reading = [
-        "PCC is the Pearson correlation of a prediction with its object. The baseline is the mean "
-        "training object, which ignores the frame: only what lies above it was reconstructed."
-    ]
-    write_report(folder, result, plots(result), reading=reading, tables=tables)
+    write_report(folder, result, plots(result), tables=tables)
     write_csv(result.table, folder / "scores.csv")

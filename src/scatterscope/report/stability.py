@@ -19,30 +19,37 @@ def _pair(result: Stability, index: int) -> list[Plot]:
 
     def allan(axes: Axes) -> None:
         axes.fill_between(lag, data["allan_low"], data["allan_high"], alpha=0.25, lw=0)
-        axes.plot(lag, data["allan"], "o-", ms=3, label="Allan deviation")
+        axes.plot(lag, data["allan"], "o-", ms=3, label="measured")
         for values, style, label in (
-            (result.median_sigma, "C2:", "σ"),
+            (result.median_sigma, "C2:", "reported σ"),
             (result.crb, "k--", "bound"),
         ):
             if values is not None and np.isfinite(values[index]):
                 axes.plot(lag, values[index] * fall, style, label=f"{label} / √frames")
         axes.set(
-            xscale="log", yscale=log, xlabel=f"averaging time ({scale})", ylabel=in_unit(name, unit)
+            xscale="log",
+            yscale=log,
+            xlabel=f"averaging time ({scale})",
+            ylabel=in_unit(f"Allan deviation of {name}", unit),
         )
         axes.legend(fontsize="small")
 
     def msd(axes: Axes) -> None:
-        axes.plot(lag, data["msd"], "o-", ms=3, label="mean squared displacement")
+        axes.plot(lag, data["msd"], "o-", ms=3, label="measured")
         if result.median_sigma is not None:
-            axes.axhline(2 * result.median_sigma[index] ** 2, color="C2", ls=":", label="2σ²")
-        label = in_unit(f"⟨Δ{name}²⟩", unit and f"{unit_text(unit)}²")
+            axes.axhline(
+                2 * result.median_sigma[index] ** 2, color="C2", ls=":", label="noise alone, 2σ²"
+            )
+        label = in_unit("mean squared displacement", unit and f"{unit_text(unit)}²")
         axes.set(xscale="log", yscale=log, xlabel=f"lag ({scale})", ylabel=label)
         axes.legend(fontsize="small")
 
     captions = (
-        "It falls as 1/√time while noise dominates, and rises once drift does. The band is its "
+        "The scatter left after averaging. It falls as 1/√time while noise dominates, and rises "
+        "once drift does. The band is its"
         "95% interval.",
-        "Noise alone gives 2σ² at every lag. Diffusion adds a slope of 1, and steady drift one of "
+        "The mean square of the change over each lag. Noise alone is level. Diffusion adds a "
+        "slope of 1, and steady drift one of"
         "2.",
     )
     return [
@@ -55,10 +62,11 @@ def _pair(result: Stability, index: int) -> list[Plot]:
         ),
         Plot(
             file_name("msd", result.parameters, index),
-            f"Displacement of {name}",
+            f"Mean squared displacement of {name}",
             captions[1],
             data,
             msd,
+            check=True,
         ),
     ]
 

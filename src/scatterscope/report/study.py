@@ -1,5 +1,7 @@
 """The figures that a study's spec asks for."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,14 +10,19 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
+from scatterscope.core.digits import listing
+from scatterscope.report.headings import heading
 from scatterscope.report.plot import Plot, literal
 
 #: A longer axis of a map gets ticks at round values, and not one for each cell.
 MOST_TICKS = 12
 
+#: Gives the words for a column.
+Words = Callable[[str], str]
+
 
 def plots(result: Any) -> list[Plot]:
-    figures = []
+    figures, words = [], functools.partial(heading, result.kind, unit=result.unit)
     for number, figure in enumerate(result.figures, 1):
         table = result.table
         for name, value in figure.where.items():
@@ -34,13 +41,14 @@ def plots(result: Any) -> list[Plot]:
         make = {"violin": _violins, "points": _points, "histogram": _histogram}.get(figure.kind)
         if make is None:
             data, make = _medians(data, keys, table), _lines if figure.rows is None else _map
-        against = f"{', '.join(metrics)} against {figure.x}" if metrics else figure.x
+        *shown, across = (heading(result.kind, column) for column in [*metrics, figure.x])
+        against = f"{listing(shown)} against {across}" if metrics else across
         where = "".join(f", {name} {value}" for name, value in figure.where.items())
         name, data = (
             f"{number}-{[*metrics, 'histogram'][0]}",
             data.rename(columns={"_value": "value"}),
         )
-        figures.append(make(name, figure.title or against + where, data, figure))
+        figures.append(make(name, figure.title or against + where, data, figure, words))
     return figures
 
 
@@ -65,7 +73,7 @@ def _medians(values: pd.DataFrame, keys: list[str], table: pd.DataFrame) -> pd.D
     return data
 
 
-def _series(data: pd.DataFrame, figure: Any) -> list[tuple[str, pd.DataFrame]]:
+def _series(data: pd.DataFrame, figure: Any, words: Words) -> list[tuple[str, pd.DataFrame]]:
     """The label and the rows of each line, or of each colour."""
     lines, metrics = figure.columns("lines"), figure.columns("y")
     keys = ["metric"] * (len(metrics) > 1) + lines
@@ -74,7 +82,7 @@ def _series(data: pd.DataFrame, figure: Any) -> list[tuple[str, pd.DataFrame]]:
     return [
         (
             ", ".join(
-                f"{literal(key)} " * (key in lines) + _text(value)
+                f"{literal(words(key))} {_text(value)}" if key in lines else literal(words(value))
                 for key, value in zip(keys, values, strict=True)
             ),
             rows,
@@ -83,9 +91,10 @@ def _series(data: pd.DataFrame, figure: Any) -> list[tuple[str, pd.DataFrame]]:
     ]
 
 
-def _label(axes: Axes, figure: Any, series: int) -> None:
+def _label(axes: Axes, figure: Any, series: int, words: Words) -> None:
     metrics = figure.columns("y")
-    axes.set(xlabel=literal(figure.x), ylabel=metrics[0] if len(metrics) == 1 else None)
+    axes.set_xlabel(literal(words(figure.x)))
+    axes.set_ylabel(literal(words(metrics[0])) if len(metrics) == 1 else "")
     if series > 1:
         axes.legend(fontsize="x-small")
 
@@ -100,8 +109,8 @@ def _text(value: object) -> str:
     return literal(f"{value:.4g}" if isinstance(value, float) else value)
 
 
-def _lines(name: str, title: str, data: pd.DataFrame, figure: Any) -> Plot:
-    numeric, series = data[figure.x].dtype.kind in "iuf", _series(data, figure)
+def _lines(name: str, title: str, data: pd.DataFrame, figure: Any, words: Words) -> Plot:
+    numeric, series = data[figure.x].dtype.kind in "iuf", _series(data, figure, words)
     places = {value: place for place, value in enumerate(data[figure.x].unique())}
 
     def paint(axes: Axes) -> None:
@@ -116,15 +125,15 @@ def _lines(name: str, title: str, data: pd.DataFrame, figure: Any) -> Plot:
             axes.errorbar(x, line["median"], spread, fmt=style, markersize=4, label=label)
         if not numeric:
             _name_places(axes, places)
-        _label(axes, figure, len(series))
+        _label(axes, figure, len(series), words)
 
     caption = "Medians, with bars from quartile to quartile where there are several rows."
     caption += " A single row's bar is its interval." * ("interval_low" in data)
     return Plot(name, title, caption, data, paint)
 
 
-def _violins(name: str, title: str, data: pd.DataFrame, figure: Any) -> Plot:
-    series = _series(data, figure)
+def _violins(name: str, title: str, data: pd.DataFrame, figure: Any, words: Words) -> Plot:
+    series = _series(data, figure, words)
     places = {value: place for place, value in enumerate(data[figure.x].unique())}
 
     def paint(axes: Axes) -> None:
@@ -139,30 +148,30 @@ def _violins(name: str, title: str, data: pd.DataFrame, figure: Any) -> Plot:
                 axes.vlines(x, part.quantile(0.25), part.quantile(0.75), colour)
                 axes.plot(x, part.median(), "o", color=colour, ms=4, label="" if first else label)
         _name_places(axes, places)
-        _label(axes, figure, len(series))
+        _label(axes, figure, len(series), words)
 
     caption = "The distribution over all rows, with its median and a bar between its quartiles."
     return Plot(name, title, caption, data, paint)
 
 
-def _points(name: str, title: str, data: pd.DataFrame, figure: Any) -> Plot:
+def _points(name: str, title: str, data: pd.DataFrame, figure: Any, words: Words) -> Plot:
     def paint(axes: Axes) -> None:
-        series, size = _series(data, figure), 1.5 if len(data) > 500 else 6
+        series, size = _series(data, figure, words), 1.5 if len(data) > 500 else 6
         for label, rows in series:
             axes.plot(rows[figure.x], rows["value"], ".", ms=size, label=label, rasterized=True)
-        _label(axes, figure, len(series))
+        _label(axes, figure, len(series), words)
 
     return Plot(name, title, "A point for each row.", data, paint)
 
 
-def _histogram(name: str, title: str, data: pd.DataFrame, figure: Any) -> Plot:
+def _histogram(name: str, title: str, data: pd.DataFrame, figure: Any, words: Words) -> Plot:
     def paint(axes: Axes) -> None:
-        series = _series(data, figure)
+        series = _series(data, figure, words)
         numeric = data[figure.x].dtype.kind in "iuf"
         edges = np.histogram_bin_edges(data[figure.x], 60).tolist() if numeric else None
         for label, rows in series:
             axes.hist(rows[figure.x], edges, density=True, histtype="step", log=True, label=label)
-        _label(axes, figure, len(series))
+        _label(axes, figure, len(series), words)
         axes.set_ylabel("probability density")
 
     return Plot(name, title, "The distribution over all rows.", data, paint)
@@ -178,7 +187,7 @@ def _ticks(axis: Axis, values: pd.Index) -> None:
     axis.set_ticks(np.interp(ticks, values[order], order), map(_text, ticks))
 
 
-def _map(name: str, title: str, data: pd.DataFrame, figure: Any) -> Plot:
+def _map(name: str, title: str, data: pd.DataFrame, figure: Any, words: Words) -> Plot:
     metric = figure.columns("y")[0]
     grid = data[data["metric"] == metric].pivot_table(
         "median", figure.rows, figure.x, "median", sort=False
@@ -186,12 +195,12 @@ def _map(name: str, title: str, data: pd.DataFrame, figure: Any) -> Plot:
 
     def paint(axes: Axes) -> None:
         shown = axes.imshow(grid, aspect="auto")
-        axes.figure.colorbar(shown, ax=axes, label=metric)
+        axes.figure.colorbar(shown, ax=axes, label=literal(words(metric)))
         for (row, column), value in np.ndenumerate(grid if grid.size <= 100 else np.empty((0, 0))):
             colour = "white" if value < sum(shown.get_clim()) / 2 else "black"
             axes.text(column, row, f"{value:.3g}", ha="center", va="center", color=colour, size=8)
         _ticks(axes.xaxis, grid.columns)
         _ticks(axes.yaxis, grid.index)
-        axes.set(xlabel=literal(figure.x), ylabel=literal(figure.rows))
+        axes.set(xlabel=literal(words(figure.x)), ylabel=literal(words(figure.rows)))
 
     return Plot(name, title, "Medians over the rows of each cell.", data, paint)
