@@ -27,7 +27,7 @@ class Sheet:
         width, height = np.subtract(size, LABELS)
         for room in (1.3, 4.0, 12.0):
             across, up = width + 2 * room, height + 2 * room
-            self.figure = Figure((across, up), DPI, facecolor="white", layout="none")
+            self.figure = Figure((across, up), DPI, facecolor="white", layout="none")  # type: ignore[arg-type]
             place = room / across, room / up, width / across, height / up
             painter(self.figure.add_axes(place))
             for axes in self.figure.axes:

@@ -75,10 +75,10 @@ def _in_words(title: str, table: pd.DataFrame, kind: str, unit: str | None) -> T
     table = table.dropna(axis=1, how="all").rename(columns=str)
     if kind == "study" and "metric" in table:
         table = table.assign(metric=[heading(kind, name) for name in table["metric"]])
-    parts = {name: _uncertain(table, name) for name in table}
+    parts = {name: _uncertain(table, name) for name in table.columns}
     joined = {other for _, _, others in parts.values() for other in others}
     columns = [
-        (heading(kind, str(name), unit) + meaning, cells)
+        (heading(kind, name, unit) + meaning, cells)
         for name, (cells, meaning, _) in parts.items()
         if name not in joined and any(cells)
     ]
