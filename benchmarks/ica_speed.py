@@ -20,6 +20,7 @@ from sklearn.decomposition import FastICA
 
 from scatterscope import estimate_bound, load_frames, simulate_target
 from scatterscope.bound.ica import components
+from scatterscope.bound.ica.rotation import fast_ica
 from scatterscope.bound.ica.samples import REACH, STEPS_PER_PIXEL, Shifted
 from scatterscope.bound.ica.step import choose_step
 from scatterscope.scene.at_rest import scenes_to_shift
@@ -143,8 +144,7 @@ def fits(scene, iterations=4):
     single, start = white.numpy(), np.eye(len(white))
 
     def own(count):
-        components.MOST_ITERATIONS, components.TOLERANCE = count, 0
-        components.fast_ica(white, lambda rotation: np.nan)
+        fast_ica(white, lambda rotation: np.nan, [count])
 
     def sklearn(values):
         initial = start.astype(values.dtype)
@@ -172,8 +172,7 @@ def starts(scene, iterations=10):
     random = torch.as_tensor(stats.ortho_group.rvs(len(back), random_state=0)).float()
 
     def own(white):
-        components.MOST_ITERATIONS = iterations
-        return components.fast_ica(white, lambda rotation: np.nan)[0]
+        return fast_ica(white, lambda rotation: np.nan, [iterations])[0]
 
     def sklearn(white):
         ica = FastICA(whiten=False, w_init=np.eye(len(white)), max_iter=iterations)

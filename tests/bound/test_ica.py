@@ -4,10 +4,15 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from scipy import ndimage
 
-from scatterscope import InputError, estimate_bound
+from scatterscope import InputError, estimate_bound, load_frames
+from scatterscope.bound.ica import rotation
+from scatterscope.bound.ica.estimate import ica_stepped
+from scatterscope.bound.ica.settings import IcaSettings
 from scatterscope.report.ica import plots
+from scatterscope.scene.samples import Pair
 from scatterscope.simulate.exact import Photons, SpecklePixels, mixed_gaussians
 
 MODEL = SpecklePixels(scale=5, shape=(20, 24), width=2.0)
@@ -72,12 +77,12 @@ def test_frames_are_binned_before_they_are_shifted_and_lengths_are_physical(fram
     assert binned.diagnostics["step"][0] == pytest.approx(6.5)
 
 
-def test_x_runs_along_columns_and_a_given_step_is_used():
+def test_x_runs_along_columns_and_a_given_step_is_used(device):
     y, x = np.mgrid[-9.5:10, -11.5:12]
     rate = 10 + 10 * np.exp(-(x**2) / 18 - (x + y) ** 2 / 8)
     slopes = np.reshape(np.gradient(rate)[::-1], (2, -1))
     counts = np.random.default_rng(0).poisson(rate, (12_000, *rate.shape))
-    given = at_rest(counts, ica_step=1)
+    given = at_rest(counts, ica_step=1, device=device)
     np.testing.assert_allclose(given.fisher, slopes / rate.ravel() @ slopes.T, rtol=0.15)
     assert given.diagnostics["regime"] == "given"
 
@@ -106,8 +111,8 @@ def test_too_few_frames_for_the_pixels_are_refused(frames):
         at_rest(frames[:600])
 
 
-def test_the_papers_gaussian_test_takes_pca_and_a_step_on_the_plateau():
-    found = stepped(paper_test(40_000), np.arange(1, 9) / 40)
+def test_the_papers_gaussian_test_takes_pca_and_a_step_on_the_plateau(device):
+    found = stepped(paper_test(40_000), np.arange(1, 9) / 40, device=device)
     assert (found.diagnostics["basis"], found.diagnostics["components"]) == ("pca", 49)
     assert found.fisher.item() == pytest.approx(50, rel=0.1)
 
@@ -127,18 +132,58 @@ def test_a_small_step_loses_its_noise_floor_and_a_huge_one_gives_no_bound():
     assert huge.crb == (None,) and "step_too_large" in codes(huge)
 
 
-def test_stepped_photon_counts_with_ties_give_the_matrix():
+def test_stepped_photon_counts_with_ties_give_the_matrix(device):
     model = Photons(floor=0.5, peak=3, shape=(8, 10), width=1.5)
-    found = stepped(lambda at, seed: model.sample(20_000, at, seed=seed), [0.25], "xy")
+    found = stepped(
+        lambda at, seed: model.sample(20_000, at, seed=seed), [0.25], "xy", device=device
+    )
     np.testing.assert_allclose(found.fisher, model.fisher(), atol=0.12 * model.fisher()[0, 0])
 
 
-def test_a_parameter_without_information_has_no_bound():
+def test_a_parameter_without_information_has_no_bound(device):
     def draw(theta, seed):
         return np.random.default_rng(seed).laplace(theta[0], size=(8000, 10))
 
-    found = stepped(draw, [0.2], ("real", "idle"))
+    found = stepped(draw, [0.2], ("real", "idle"), device=device)
     assert found.crb[0] == pytest.approx(10**-0.5, rel=0.1) and found.crb[1] is None
+
+
+def test_every_tensor_is_made_on_the_chosen_device(device):
+    minus, plus = (load_frames(paper_test(2000, True)([at], 0)[:, None]) for at in (-0.1, 0.1))
+    pairs = [Pair("theta", 0.1, minus, plus)]
+    # A tensor that is made without naming its device then cannot be mixed with the others.
+    with torch.device("meta"):
+        found = ica_stepped(pairs, None, ["1"], "", IcaSettings(), torch.device(device))
+    assert found.diagnostics["basis"] == "ica" and all(found.crb)
+
+
+def test_few_frames_and_a_step_between_pixels_are_named_without_idle_advice(frames, result):
+    few = at_rest(frames[:1500], ica_step=0.5, ica_basis="pca")
+    expected = {"few_frames_for_basis", "interpolated_step", "correlations_unseen"}
+    assert expected <= codes(few) and not expected & codes(result)
+    assert not any("--ica-step" in finding.message for finding in few.findings)
+
+
+def test_components_that_share_their_scale_are_called_dependent(result):
+    def draw(theta, seed):
+        rng = np.random.default_rng(seed)
+        return theta + rng.normal(size=(4000, 40)) * rng.choice([0.1, 1], (4000, 1))
+
+    assert "dependent_components" in codes(stepped(draw, [0.02])) - codes(result)
+
+
+def test_information_that_changes_during_the_recording_has_not_settled(result):
+    def draw(theta, seed):
+        noise = np.random.default_rng(seed).normal(size=(8000, 5))
+        return noise + theta * np.linspace(2, 0, 8000)[:, None]
+
+    assert "depends_on_sample_size" in codes(stepped(draw, [0.3])) - codes(result)
+
+
+def test_a_fit_that_runs_out_of_iterations_says_so(monkeypatch, result):
+    monkeypatch.setattr(rotation.fast_ica, "__defaults__", ((2,),))
+    cut_short = stepped(paper_test(2000), [0.1], ica_basis="ica")
+    assert "ica_not_converged" in codes(cut_short) - codes(result)
 
 
 def test_samples_of_other_sizes_are_refused():

@@ -1,49 +1,61 @@
-"""The linear map Y = A X to components that are as independent as possible (S3.1)."""
+"""The linear map Y = A X to white components, and the test of whether they are Gaussian (S3.1)."""
 
-from collections.abc import Callable
+import functools
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from scipy import linalg, special
 
-from scatterscope.core.progress import track
+from scatterscope.bound.ica.sizes import values_at_a_time
 from scatterscope.learn.precision import fast_precision
 
-MOST_ITERATIONS = 200
-#: FastICA has converged when 1 − |cos| of every component's turn is below this.
-TOLERANCE = 1e-4
-#: J is checked after these iterations. It can creep for long, so it has settled only when it is
-#: within `SETTLED` of its values at the last three checks, back to about a third of the iterations.
-CHECKS, SETTLED = (5, 10, 15, 22, 32, 45, 65, 95, 140), 0.01
-#: E tanh′(y) for a unit Gaussian y.
-GAUSSIAN_SLOPE = 0.6057
-CHUNK = 4096
+#: With fewer components, products in half precision save no time.
+MANY_COMPONENTS = 200
+#: Half precision adds noise of 4×10⁻⁶ of a feature's variance. A component that amplifies that by
+#: more than this would gain over 0.4% in variance, and is computed in single precision.
+MOST_GAIN = 1e3
 
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """Components are `matrix` @ ((sample − `mean`) / `deviation`).
-
-    `rough` says that no direction is so faint that half precision would drown it.
-    """
+    """Components are `matrix` @ ((sample − `mean`) / `deviation`)."""
 
     mean: torch.Tensor
     deviation: torch.Tensor
     matrix: torch.Tensor
-    rough: bool
+
+    @functools.cached_property
+    def _delicate(self) -> torch.Tensor:
+        """The components that half precision would drown."""
+        return (self.matrix.square().sum(1) > MOST_GAIN).nonzero()[:, 0]
 
     def __call__(self, samples: torch.Tensor) -> torch.Tensor:
         """(sample, ...) to (component, sample)."""
-        shape = samples.shape[1:]
-        scaled = (samples - self.mean.view(shape)).div_(self.deviation.view(shape)).flatten(1)
-        with fast_precision(samples.device, self.rough):
-            return (self.matrix @ scaled.T).float()
+        mean, deviation = (part.view(samples.shape[1:]) for part in (self.mean, self.deviation))
+        count, length, delicate = len(self.matrix), _length(samples), self._delicate
+        dtype = product_type(count - len(delicate), samples.device)
+        matrix, components = self.matrix.to(dtype), samples.new_empty(count, len(samples))
+        for chunk, out in zip(samples.split(length), components.split(length, 1), strict=True):
+            scaled = (chunk - mean).div_(deviation).flatten(1).T
+            out.copy_(matrix @ scaled.to(dtype))
+            if dtype != out.dtype and len(delicate):
+                out[delicate] = self.matrix[delicate] @ scaled
+        return components
 
     def rotated(self, rotation: torch.Tensor) -> "Basis":
-        return Basis(self.mean, self.deviation, rotation @ self.matrix, self.rough)
+        return Basis(self.mean, self.deviation, rotation @ self.matrix)
+
+
+def product_type(components: int, device: torch.device) -> torch.dtype:
+    """Half precision, where it makes a product that gives so many components faster."""
+    one = torch.ones(1, 1, device=device)
+    with fast_precision(device, components > MANY_COMPONENTS):
+        return (one @ one).dtype
+
+
+def _length(samples: torch.Tensor) -> int:
+    return max(1, values_at_a_time(samples.device, 2**21) // samples.shape[1:].numel())
 
 
 def whiten(samples: torch.Tensor) -> tuple[Basis, torch.Tensor]:
@@ -52,92 +64,40 @@ def whiten(samples: torch.Tensor) -> tuple[Basis, torch.Tensor]:
     The features are standardised first and summed in double precision, so that neither their
     units nor rounding decide the rank. Directions that hold only rounding error are dropped.
     """
-    mean = sum(chunk.double().sum(0) for chunk in samples.split(CHUNK)) / len(samples)
-    scatter = 0.0
-    for chunk in samples.split(CHUNK):
-        centred = (chunk.double() - mean).cpu().numpy()
-        scatter = centred.T @ centred + scatter
-    variance, level = np.diag(scatter) / len(samples), torch.as_tensor(mean).cpu().numpy()
-    rounding = np.finfo(np.float32).eps ** 2 * (level**2 + variance)
-    deviation = np.where(variance > 10 * rounding, np.sqrt(variance), np.inf)
-    values, vectors = linalg.eigh(
-        scatter / len(samples) / np.outer(deviation, deviation), driver="evd"
-    )
-    floor = np.maximum(1e-10 * values[-1], 10 * (rounding / deviation**2) @ vectors**2)
-    kept = np.flatnonzero(values > floor)[::-1]
+    chunks, features = samples.split(_length(samples)), samples.shape[1]
+    mean = torch.stack([chunk.double().sum(0) for chunk in chunks]).sum(0) / len(samples)
+    covariance = mean.new_zeros(features, features)
+    for chunk in chunks:
+        centred = chunk.double() - mean
+        covariance.addmm_(centred.T, centred, alpha=1 / len(samples))
+    variance = covariance.diagonal()
+    rounding = torch.finfo(torch.float32).eps ** 2 * (mean**2 + variance)
+    deviation = variance.sqrt().where(variance > 10 * rounding, torch.inf)
+    values, vectors = torch.linalg.eigh(covariance / deviation.outer(deviation))
+    floor = torch.maximum(1e-10 * values[-1], 10 * (rounding / deviation**2) @ vectors**2)
+    kept = (values > floor).nonzero()[:, 0].flip(0)
     values, vectors = values[kept], vectors[:, kept]
-    # With fewer components than features, those features are taken that span the rest best.
-    features = np.arange(len(vectors))
-    if 0 < len(kept) < len(features):
-        features = np.sort(linalg.qr(vectors.T, mode="r", pivoting=True)[1][: len(kept)])
-    back = vectors if len(kept) in (0, len(vectors)) else _orthogonal(vectors[features])
-    tensor = samples.new_tensor
-    rough = len(kept) > 200 and bool(values[-1] > 1e-3)
-    basis = Basis(tensor(level), tensor(deviation), tensor((vectors / np.sqrt(values)).T), rough)
-    return basis, tensor(back)
+    back = vectors if len(kept) in (0, features) else _towards_spanning_features(vectors)
+    basis = Basis(mean.float(), deviation.float(), (vectors / values.sqrt()).T.float())
+    return basis, back.float()
+
+
+def _towards_spanning_features(vectors: torch.Tensor) -> torch.Tensor:
+    """With fewer components than features, the turn towards those that span the rest best."""
+    # PyTorch has no pivoted QR.
+    order = linalg.qr(vectors.T.cpu().numpy(), mode="r", pivoting=True)[1]
+    left, _, right = torch.linalg.svd(vectors[np.sort(order[: vectors.shape[1]]).tolist()])
+    return left @ right
 
 
 def gaussianity(components: torch.Tensor, correlation_time: float) -> float:
     """The p-value of the Jarque–Bera statistics of white (component, sample) data, summed."""
-    total = 0.0
-    for rows in components.split(16):
+    (count, samples), total = components.shape, components.new_zeros(())
+    for rows in components.split(max(1, values_at_a_time(components.device, 2**18) // samples)):
         centred = rows - rows.mean(1, keepdim=True)
         squares = centred * centred
         variance = squares.mean(1)
         skewness = (squares * centred).mean(1) / variance**1.5
         excess_kurtosis = (squares * squares).mean(1) / variance**2 - 3
-        total += float((skewness**2 / 6 + excess_kurtosis**2 / 24).sum())
-    count, samples = components.shape
-    return float(special.chdtrc(2 * count, total * samples / correlation_time))
-
-
-def _orthogonal(matrix: np.ndarray) -> np.ndarray:
-    """The symmetric orthogonalisation (M Mᵀ)^(−1/2) M."""
-    values, vectors = linalg.eigh(matrix @ matrix.T, driver="evd", check_finite=False)
-    return (vectors / np.sqrt(values.clip(1e-14 * values[-1]))) @ (vectors.T @ matrix)
-
-
-@dataclass(frozen=True)
-class Convergence:
-    """`stopped` is "converged", "settled" or "limit". `turn` is the last 1 − |cos| at most."""
-
-    iterations: int
-    stopped: str
-    turn: float
-
-
-def fast_ica(
-    white: torch.Tensor, information: Callable[[torch.Tensor], ArrayLike]
-) -> tuple[torch.Tensor, Convergence]:
-    """The rotation of white (component, sample) data by symmetric FastICA with log cosh.
-
-    Each row takes the step w ← E[z tanh(wᵀz)] − E[tanh′(wᵀz)] w. The two terms nearly cancel, so
-    the Gaussian part of tanh is taken out sample by sample, which makes half precision enough.
-    `information` gives J under a rotation, which often settles long before the rotation does.
-    """
-    count, samples = white.shape
-    rotation, device = torch.eye(count, device=white.device), white.device
-    with fast_precision(device, count > 200):
-        dtype = (rotation[:1] @ rotation[:, :1]).dtype
-    chunks = [chunk.to(dtype).contiguous() for chunk in white.split(CHUNK, dim=1)]
-    history: list[Any] = []
-    for iteration in track(range(1, MOST_ITERATIONS + 1), "Independent components"):
-        rows = rotation.to(dtype)
-        update, squares = torch.zeros_like(rotation), torch.zeros_like(rotation[0])
-        for chunk in chunks:
-            components = rows @ chunk
-            bent = components.tanh()
-            squares += (bent * bent).sum(1, dtype=torch.float32)
-            update += bent.sub_(components, alpha=GAUSSIAN_SLOPE) @ chunk.T
-        slope = 1 - squares / samples
-        update = update / samples - (slope - GAUSSIAN_SLOPE)[:, None] * rotation
-        previous = rotation
-        rotation = rotation.new_tensor(_orthogonal(update.double().cpu().numpy()))
-        turn = float((1 - (rotation * previous).sum(1).abs()).max())
-        if turn < TOLERANCE:
-            return rotation, Convergence(iteration, "converged", turn)
-        if iteration in CHECKS:
-            history.append(information(rotation))
-            if len(history) > 2 and np.allclose(history[-4:], history[-1], SETTLED, 0):
-                return rotation, Convergence(iteration, "settled", turn)
-    return rotation, Convergence(MOST_ITERATIONS, "limit", turn)
+        total += (skewness**2 / 6 + excess_kurtosis**2 / 24).sum()
+    return float(special.chdtrc(2 * count, float(total) * samples / correlation_time))

@@ -3,39 +3,61 @@
 import numpy as np
 import torch
 
+from scatterscope.bound.ica.histograms import offsets
+from scatterscope.bound.ica.sizes import values_at_a_time
+
 BINS = 10
 
 
-def _entropy(counts: torch.Tensor) -> torch.Tensor:
-    shares = counts / counts.sum(-1, keepdim=True)
-    return -torch.xlogy(shares, shares).sum(-1)
+def _joined(codes: torch.Tensor, together: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """One code for each `together` rows, and the matrix that sums its counts to theirs."""
+    places = BINS ** torch.arange(together, device=codes.device)
+    joined = (codes.unflatten(0, (-1, together)) * places[:, None].short()).sum(
+        1, dtype=codes.dtype
+    )
+    digits = torch.arange(BINS**together, device=codes.device)[:, None] // places % BINS
+    return joined, torch.nn.functional.one_hot(digits, BINS).flatten(1).float()
+
+
+def _joint_entropies(codes: torch.Tensor) -> torch.Tensor:
+    """Of each two rows of bin numbers, of which there are an even number.
+
+    Rows are counted two against one, or two against two where the samples outnumber the cells of
+    that table. One pass over the samples then gives two or four joint histograms.
+    """
+    (count, samples), device = codes.shape, codes.device
+    together = 2 if samples > 2 * BINS**4 else 1
+    (pairs, of_pair), (firsts, of_first) = _joined(codes, 2), _joined(codes, together)
+    cells = BINS ** (2 + together)
+    size = int(np.clip(values_at_a_time(device, 2**18) // max(samples, cells), 1, len(pairs)))
+    origins = offsets(size, cells, device)
+    blocks = [block + origins[: len(block)] for block in pairs.split(size)]
+    sums = torch.zeros(count, count, device=device)
+    for number, first in enumerate(firsts * BINS**2):
+        row = number * together
+        skipped, first = row // (2 * size), first.to(origins.dtype)
+        tables = (
+            (block + first).view(-1).bincount(minlength=len(block) * cells).float()
+            for block in blocks[skipped:]
+        )
+        counts = torch.cat([table.view(-1, BINS**2) @ of_pair for table in tables])
+        counts = counts.view(-1, BINS**together, 2 * BINS)
+        counts = of_first.T @ counts if together > 1 else counts
+        terms = counts.clamp(min=1).div_(samples).log_().mul_(counts)
+        terms = terms.view(-1, together, BINS, 2 * BINS).sum(2).unflatten(2, (2, BINS)).sum(3)
+        sums[row : row + together, 2 * size * skipped :] = terms.transpose(0, 1).flatten(1)
+    return -(sums.triu() + sums.triu(1).T) / samples
 
 
 def dependence(components: torch.Tensor) -> np.ndarray:
-    """g_ij = I(Y_i, Y_j) / I(Y_i, Y_i) for (component, sample) values, in ten bins of equal width.
-
-    Two components share a byte, so one count over a pair of bytes gives four joint histograms.
-    """
+    """g_ij = I(Y_i, Y_j) / I(Y_i, Y_i) of (component, sample) values, in ten equally wide bins."""
     count, samples = components.shape
     codes = components.new_zeros((count + count % 2, samples), dtype=torch.int16)
-    for code, values in zip(codes, components, strict=False):
-        low, high = values.aminmax()
-        code[:] = ((values - low) * (BINS / (high - low + 1e-30))).clamp_(max=BINS - 1)
-    pairs = codes[0::2] * BINS + codes[1::2]
-    joint = components.new_zeros((len(pairs), 2, len(pairs), 2))
-    keep_one = torch.eye(BINS, device=codes.device)
-    # Sums the 100 values of a byte over its second component, and then over its first.
-    margins = torch.cat([keep_one.repeat_interleave(BINS, 1), keep_one.repeat(1, BINS)])
-    tables = components.new_empty((len(pairs), BINS**4))
-    for first in range(len(pairs)):
-        high = pairs[first] * BINS**2
-        for table, other in zip(tables, pairs[first:], strict=False):
-            table.copy_(torch.bincount(high + other, minlength=BINS**4))
-        counts = margins @ tables[: len(pairs) - first].view(-1, BINS**2, BINS**2) @ margins.T
-        entropies = _entropy(counts.view(-1, 2, BINS, 2, BINS).permute(1, 0, 3, 2, 4).flatten(3))
-        joint[first, :, first:] = entropies
-        joint[first:, :, first] = entropies.permute(1, 2, 0)
-    joint_entropy = joint.view(len(codes), -1)[:count, :count].double().cpu().numpy()
+    size = max(1, values_at_a_time(components.device, 2**18) // samples)
+    for code, values in zip(codes[:count].split(size), components.split(size), strict=True):
+        low, high = values.amin(1, keepdim=True), values.amax(1, keepdim=True)
+        code.copy_(((values - low) * (BINS / (high - low + 1e-30))).clamp_(max=BINS - 1))
+    joint_entropy = _joint_entropies(codes)[:count, :count].double().cpu().numpy()
     entropy = np.diag(joint_entropy)
     information = (entropy[:, None] + entropy - joint_entropy).clip(min=0)
     return information / np.maximum(entropy, 1e-12)[:, None]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from scatterscope.bound.ica import components, step
+from scatterscope.bound.ica import components, rotation, step
 from scatterscope.bound.ica.components import Basis
 from scatterscope.bound.ica.dependence import chance_dependence, dependence
 from scatterscope.bound.ica.histograms import Bins, fisher_information, jackknife
@@ -59,14 +59,15 @@ def _fit_basis(
         "convergence": None,
     }
 
-    def information(rotation: torch.Tensor) -> np.ndarray:
-        bins = Bins(rotation @ white[:, :: max(1, len(fitted) // 4096)], settings.bins)
-        counts, steps = samples.probe(local.rotated(rotation), bins)
+    def information(turn: torch.Tensor) -> np.ndarray:
+        turned = local.rotated(turn)
+        bins = Bins(turned(fitted[:: max(1, len(fitted) // 4096)]), settings.bins)
+        counts, steps = samples.probe(turned, bins)
         return np.einsum("sii,si->s", fisher_information(counts, steps), steps**2)
 
     if record["basis"] == "ica":
-        rotation, convergence = components.fast_ica(white, information)
-        basis, record["convergence"] = local.rotated(rotation), dataclasses.asdict(convergence)
+        turn, convergence = rotation.fast_ica(white, information)
+        basis, record["convergence"] = local.rotated(turn), dataclasses.asdict(convergence)
     return basis, Bins(basis(fitted), settings.bins), record
 
 
@@ -165,40 +166,47 @@ def _findings(record: dict[str, Any], curve: _Curve, index: int, lost: float) ->
     change = float(np.abs(half / (whole + 1e-300) - 1).max())
     floor = float((np.diag(curve.floor[index]) / (np.diag(curve.fisher[index]) + 1e-300)).max())
     dependent = record["largest_dependence"] - record["chance_dependence"]
-    stopped = (record["convergence"] or {}).get("stopped")
+    fit = record["convergence"] or {}
     checks = {
         "noise_floor_removed": (
             curve.noisy(index),
-            f"Noise in the histograms makes up {min(floor, 1):.0%} of the published estimate at "
-            "this step, so it was subtracted; diagnostics.published_fisher keeps it. Record more "
-            "frames, or use a larger step.",
+            f"Noise in the histograms makes up {min(floor, 1):.0%} of the information that the ICA "
+            "method finds at this step, so it was subtracted. diagnostics.published_fisher keeps "
+            "it. More frames would lower it.",
         ),
         "step_too_large": (
             lost > 0.4,
-            "The histograms at θ ± Δθ overlap too little for a slope, so "
-            + ("there is no bound. " if lost > 1 else f"J reads about {lost / 4:.0%} low. ")
-            + "Use a smaller step, or the default method.",
+            "The ICA method's histograms on the two sides of the step overlap too little for a "
+            "slope, so "
+            + (
+                "it gives no bound. "
+                if lost > 1
+                else f"it misses about {lost / 4:.0%} of the information. "
+            )
+            + ("Use a smaller step." if index else "This is its smallest step for these frames."),
         ),
         "ica_not_converged": (
-            stopped == "limit",
-            f"After {components.MOST_ITERATIONS} iterations neither the components nor J had "
-            "settled, as happens when frames are nearly Gaussian. Compare with --ica-basis pca.",
+            fit.get("stopped") == "limit",
+            f"After {fit.get('iterations')} iterations neither the independent components nor "
+            "their information had settled, as happens when frames are nearly Gaussian. Compare "
+            "with --ica-basis pca.",
         ),
         "dependent_components": (
             dependent > 1,
-            f"One component shares {dependent:.2g} times its entropy with the others, beyond "
-            "chance, so their information does not simply add up. Use the default method.",
+            f"One of the ICA method's components shares {dependent:.2g} times its entropy with "
+            "the others, beyond chance. The method adds up their information as if they were "
+            "independent, so its bound may be too small or too large.",
         ),
         "few_frames_for_basis": (
             record["fitted_frames"] < 10 * record["components"],
-            f"{record['components']:,} components were fitted on {record['fitted_frames']:,} "
-            "frames, so they stay correlated on the others, and J reads high. Use --bin, or more "
-            "frames.",
+            f"The ICA method fitted {record['components']:,} components on only "
+            f"{record['fitted_frames']:,} frames. They stay correlated on the other frames, so its "
+            "bound is too small. Record more frames, or bin them more coarsely.",
         ),
         "depends_on_sample_size": (
             change > 0.2 and (whole > 0).all(),
-            f"With half of the frames, J differs by {change:.0%}, so it has not settled. Record "
-            "more frames.",
+            f"With half of the frames, the ICA method's information differs by {change:.0%}, so "
+            "it has not settled. Record more frames.",
         ),
     }
     return [Finding(code, message) for code, (found, message) in checks.items() if found]
@@ -267,8 +275,9 @@ def ica_at_rest(
     if scene.shares.static > 0.05:
         message = (
             f"A static pattern has {scene.shares.static:.0%} of the target's squared slope. The "
-            "ICA method shifts it along, so J reads high. Give --background or --flat, or use the "
-            "default method."
+            "ICA method shifts it along with the target, so its bound is too small."
+            + " Remove the pattern with --background or --flat."
+            * (scene.background is None)
         )
         findings.append(Finding("static_background", message))
     if scene.target is None:
@@ -281,15 +290,16 @@ def ica_at_rest(
         chosen = fields["diagnostics"]["step"][0] / pixel
         if abs(chosen - round(chosen)) > 0.01 and any(fields["crb"]):
             message = (
-                f"The step is {chosen:.2g} binned pixels. Interpolation smooths pixel noise, so J "
-                "reads high, by up to several times. Compare with the default method, or with "
-                f"the whole-pixel step --ica-step {pixel:.4g}."
+                f"The ICA method's step is {chosen:.2g} binned pixels. Interpolation smooths the "
+                "pixels' noise, so its bound may be too small, by up to a factor of two."
+                + f" A step of one whole pixel, --ica-step {pixel:.4g}, avoids that."
+                * (settings.step is None)
             )
             findings.append(Finding("interpolated_step", message))
         if fields["diagnostics"]["basis"] == "pca":
             message = (
-                "Principal components see little of a target that changes the correlation between "
-                "pixels, so J can read many times too low. Compare with the default method."
+                "The ICA method used principal components. If the target also changes the noise's "
+                "strength or grain, they miss most of that, and its bound is too large."
             )
             findings.append(Finding("correlations_unseen", message))
         fields["findings"] = (*findings, *fields["findings"])

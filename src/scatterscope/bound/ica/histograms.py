@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from scatterscope.bound.ica.sizes import values_at_a_time
 from scatterscope.stats.jackknife import pseudo_values
 
-#: Values that are counted at a time: they stay in the processor's cache.
+#: Values that are counted at a time on a processor.
 BLOCK = 2**17
 
 
@@ -22,11 +23,10 @@ class Bins:
     def __init__(self, components: torch.Tensor, bins: int) -> None:
         count, samples = components.shape
         self.cells = int(np.clip(samples // 16, 16 * bins, 2048))
-        ordered = np.sort(components[:, :: max(1, samples // 4096)].cpu().numpy(), axis=1)
-        tail = ordered.shape[1] // (2 * bins)
-        low, high = ordered[:, tail] - 0.01, ordered[:, -1 - tail] + 0.01
-        self.low = components.new_tensor(low)[:, None]
-        self.density = components.new_tensor(self.cells / (high - low))[:, None]
+        some = components[:, :: max(1, samples // 4096)]
+        tail = some.shape[1] // (2 * bins) + 1
+        self.low = some.topk(tail, largest=False).values[:, -1:] - 0.01
+        self.density = self.cells / (some.topk(tail).values[:, -1:] + 0.01 - self.low)
         self.edges = torch.arange(self.cells + 1, device=components.device).expand(count, -1)
         below = self.count(components)[0].cumsum(1).float().div(samples)
         below = torch.nn.functional.pad(below, (1, 0))
@@ -43,23 +43,29 @@ class Bins:
         self, start: torch.Tensor, end: torch.Tensor | None = None, shares: Sequence[float] = (0,)
     ) -> torch.Tensor:
         """(share, component, bin) counts of the values each share of the way to `end`."""
-        cells, (count, samples) = self.cells, start.shape
-        size = max(1, min(BLOCK // samples, 2**15 // cells))
-        origins = cells * torch.arange(size, dtype=torch.int16, device=start.device)[:, None]
+        cells, (count, samples), device = self.cells, start.shape, start.device
+        size = int(np.clip(values_at_a_time(device, BLOCK) // max(samples, cells), 1, count))
+        origins = offsets(size, cells, device)
+        totals = torch.zeros(len(shares), size, cells + 1, dtype=torch.int64, device=device)
         out = []
         for low in range(0, count, size):
             rows = slice(low, low + size)
             place = (start[rows] - self.low[rows]).mul_(self.density[rows])
             way = place if end is None else (end[rows] - start[rows]).mul_(self.density[rows])
-            moved, fine = torch.empty_like(place), []
-            for share in shares:
-                index = torch.add(place, way, alpha=share, out=moved).clamp_(0, cells - 1).short()
-                index += origins[: len(index)]
-                fine.append(torch.bincount(index.flatten(), minlength=len(index) * cells))
-            below = torch.stack(fine).view(len(shares), -1, cells).cumsum(2)
-            edges = self.edges[rows].expand(len(shares), -1, -1)
-            out.append((below.gather(2, (edges - 1).clamp_(min=0)) * (edges > 0)).diff().int())
+            moved, below = torch.empty_like(place), totals[:, : len(place)]
+            index, origin = torch.empty_like(place, dtype=origins.dtype), origins[: len(place)]
+            for share, running in zip(shares, below[:, :, 1:], strict=True):
+                index.copy_(torch.add(place, way, alpha=share, out=moved).clamp_(0, cells - 1))
+                fine = index.add_(origin).view(-1).bincount(minlength=len(place) * cells)
+                torch.cumsum(fine.view(-1, cells), 1, out=running)
+            out.append(below.gather(2, self.edges[rows].expand(len(shares), -1, -1)).diff().int())
         return torch.cat(out, dim=1)
+
+
+def offsets(rows: int, cells: int, device: torch.device) -> torch.Tensor:
+    """The first cell of each of `rows` histograms that are counted as one, in the fastest type."""
+    dtype = torch.int16 if rows * cells <= 2**15 else torch.int32
+    return torch.arange(0, rows * cells, cells, device=device).to(dtype)[:, None]
 
 
 def fisher_information(counts: np.ndarray, steps: np.ndarray) -> np.ndarray:

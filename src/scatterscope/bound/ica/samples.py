@@ -6,7 +6,7 @@ rest is reserved for the test of dependence, and all of it fills the histograms.
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 import torch
@@ -29,6 +29,8 @@ MOST_FEATURES = 48 * 48
 #: Frames are shifted by up to this many binned pixels, in this many steps for each.
 REACH, STEPS_PER_PIXEL = 2, 12
 CHUNK_VALUES = 2**24
+#: So many frames show whether J still changes while the basis is fitted.
+PROBED = 8192
 
 Reader = Callable[[int, int], torch.Tensor]
 
@@ -147,10 +149,14 @@ class Shifted:
             np.add, [self._count(self.read(*p), basis, bins, REACH, shares) for p in pieces]
         )
 
+    @cached_property
+    def _probed(self) -> torch.Tensor:
+        return self.read(max(0, self.frames - PROBED), self.frames)
+
     def probe(self, basis: Basis, bins: Bins) -> tuple[np.ndarray, np.ndarray]:
         """Fillings and steps that are cheap enough to follow J while the basis is fitted."""
-        frames = self.read(max(0, self.frames - 8192), self.frames)
-        return self._count(frames, basis, bins, 1, [0.25, 1]), np.array([[0.25, 0.25], [1, 1]])
+        counts = self._count(self._probed, basis, bins, 1, [0.25, 1])
+        return counts, np.array([[0.25, 0.25], [1, 1]])
 
 
 class Stepped:
