@@ -2,9 +2,13 @@
 
 import numpy as np
 import pytest
+import torch
 from scipy import ndimage
 
 from scatterscope import InputError, estimate_bound, load_frames
+from scatterscope.bound.features import experiment, learned, trial
+from scatterscope.bound.features.local_maps import LocalMaps
+from scatterscope.bound.features.maps import trim
 from scatterscope.scene.screen import screen
 from scatterscope.simulate.exact import EXACT_MODELS, Grain, Photons, SpecklePixels
 from scatterscope.simulate.target import TargetBench
@@ -45,9 +49,9 @@ def plain(frames):
 
 
 @pytest.mark.parametrize("name", [name for name in EXACT_MODELS if name not in {"grain", "null"}])
-def test_fixed_features_find_the_exact_information(name):
+def test_fixed_features_find_the_exact_information(name, device):
     model = EXACT_MODELS[name]
-    result = bound(model.sample(4000, seed=3))
+    result = bound(model.sample(4000, seed=3), device=device)
     assert_information(result, model.fisher())
     assert codes(result) <= {"motion_unresolved"}
     assert (result.motion is None) == (name == "log-normal")
@@ -58,11 +62,46 @@ def test_fixed_features_find_the_exact_information(name):
         assert crb < high < 1.2 * low
 
 
-def test_learned_features_find_information_that_no_single_pixel_has():
+def test_learned_features_find_information_that_no_single_pixel_has(device):
     model = Grain(shape=(22, 22), width=2.2)
     frames = model.sample(6000)
     assert bound(frames).crb == (None, None)
-    assert_information(bound(frames, learn=True), model.fisher(), 0.2)
+    assert_information(bound(frames, learn=True, device=device), model.fisher(), 0.15)
+
+
+def test_the_network_finds_what_a_nonlinear_camera_hides_from_the_products(device, monkeypatch):
+    model = Grain(shape=(20, 20), width=2)
+    # A rising function of each pixel loses nothing, so J is still that of the Gaussian field.
+    frames = np.sinh(1.5 * model.sample(6000))
+    found = np.trace(bound(frames, learn=True, device=device).fisher)
+    monkeypatch.setattr(learned, "_network", lambda *_: [])
+    without = np.trace(bound(frames, learn=True, device=device).fisher)
+    assert 1.2 * without < found == pytest.approx(np.trace(model.fisher()), rel=0.25)
+
+
+def test_a_registered_family_of_features_is_tried_and_used(monkeypatch):
+    class Neighbours(LocalMaps):
+        CHANNELS = 2
+
+        def forward(self, u):
+            across, down = u * u.roll(self.stride, -1), u * u.roll(self.stride, -2)
+            return trim(torch.stack([across, down], dim=1), self.margin)
+
+    model = Grain(shape=(20, 20), width=2)
+    frames = model.sample(3000)
+    monkeypatch.setattr(trial, "FAMILIES", [])
+    assert bound(frames, learn=True).crb == (None, None)
+    trial.FAMILIES.append(Neighbours)
+    assert 0.03 < np.trace(bound(frames, learn=True).fisher) / np.trace(model.fisher()) < 1
+
+
+def test_a_trial_in_a_long_recording_drops_only_modes_that_hold_nothing(monkeypatch):
+    model = SpecklePixels(coherent=10, scale=2, shape=(20, 20), width=2)
+    frames = model.sample(66_000)
+    monkeypatch.setitem(experiment.BUDGET, "train", 400 * 16_000)
+    result = bound(frames)
+    assert result.tables["by_features"]["features"].max() <= 400
+    assert_information(result, model.fisher(), 0.03)
 
 
 def test_learned_features_invent_nothing_on_a_bright_spot():

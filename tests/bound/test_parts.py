@@ -50,14 +50,15 @@ def test_the_pointwise_response_is_the_derivative_of_the_maps(seed):
     assert maps.respond(u, motion)[1][0].numpy() == pytest.approx(expected.numpy(), abs=1e-6)
 
 
-def test_cross_fitting_removes_both_biases_of_the_plain_estimate():
+def test_cross_fitting_removes_both_biases_of_the_plain_estimate(device):
     rng, features, estimates = np.random.default_rng(0), 60, []
     for _ in range(60):
         noise = rng.normal(size=(10, 40, features))
         slopes = np.eye(features)[0] + rng.normal(0, 0.3, (10, features))
-        moments = Moments(
-            slopes[:, None, :, None], noise.mT @ noise, np.full(10, 40), np.zeros(features)
+        tensors = (
+            torch.tensor(m, device=device) for m in (slopes[:, None, :, None], noise.mT @ noise)
         )
+        moments = Moments(*tensors, np.full(10, 40), np.zeros(features))
         estimates.append(cross_fit(moments, [features])[0].fisher[0, 0])
     # The plain estimate averages (1 + 60 × 0.3²/10) / (1 − 60/400) = 1.8.
     assert np.mean(estimates) == pytest.approx(1, abs=0.08)

@@ -191,7 +191,7 @@ def estimate_bound(
             from scatterscope.bound.ica.estimate import ica_at_rest
 
             results.append(
-                ica_at_rest(scenes_to_shift(prepared, whole_scene)[0], scale, ica, where)
+                ica_at_rest(scenes_to_shift(prepared, whole_scene, where)[0], scale, ica, where)
             )
     elif is_labelled:
         from scatterscope.frames.tables import read_labels

@@ -18,7 +18,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
+import torch
 
 from scatterscope.core.errors import InputError
 
@@ -30,11 +30,11 @@ class Moments:
     `slopes` is (block, set, feature, parameter). Set 0 is the slope. Any further sets are decoys:
     slopes of static structure away from the target, which tell how much of it lies under the
     target. `scatters` is (block, feature, feature), summed over `counts` degrees of freedom.
-    `ridge` is the share that each feature's variance is raised by.
+    `ridge` is the share that each feature's variance is raised by. Tensors are float64.
     """
 
-    slopes: np.ndarray
-    scatters: np.ndarray
+    slopes: torch.Tensor
+    scatters: torch.Tensor
     counts: np.ndarray
     ridge: np.ndarray
 
@@ -166,39 +166,36 @@ def _symmetric(matrices: np.ndarray) -> np.ndarray:
 def cross_fit(moments: Moments, sizes: Sequence[int]) -> list[Fit]:
     """Fit the first so many features, for each of `sizes`. One Cholesky factor serves them all."""
     blocks, sets, features, parameters = moments.slopes.shape
-    total_scatter, total_slope = moments.scatters.sum(axis=0), moments.slopes.sum(axis=0)
-    variances = np.diag(total_scatter) / moments.counts.sum()
-    ridge = np.diag(np.where(variances > 0, variances * moments.ridge, np.inf).clip(max=1e30))
-    kept = (np.arange(features) < np.array(sizes)[:, None]).astype(float)
-    folds = []
-    for slope, scatter, count in zip(moments.slopes, moments.scatters, moments.counts, strict=True):
-        feature_covariance = (total_scatter - scatter) / (moments.counts.sum() - count) + ridge
-        try:
-            factor = linalg.cholesky(feature_covariance, lower=True, check_finite=False)
-        except linalg.LinAlgError as error:
-            raise InputError(
-                "The samples vary in only a few ways, and have no noise in the others, so their "
-                "information has no limit. If they are simulated, add the camera's noise."
-            ) from error
-        both = np.stack([(total_slope - slope) / (blocks - 1), slope])
-        columns = np.moveaxis(both, 2, 0).reshape(features, -1)
-        whitened = linalg.solve_triangular(factor, columns, lower=True, check_finite=False)
-        fitted, held_out = np.moveaxis(whitened.reshape(features, 2, sets, parameters), 1, 0)
-        truncated = (kept.T[:, :, None] * fitted[:, None, 0]).reshape(features, -1)
-        weights = linalg.solve_triangular(factor, truncated, lower=True, trans="T")
-        spread = (scatter + count * ridge) @ weights
-        shape = (features, len(sizes), parameters)
-        products = [
-            np.einsum("zf,fsi,fsj->zsij", kept, first, second, optimize=True)
-            for first, second in [
-                (fitted[:, :1], fitted[:, :1]),
-                (fitted, held_out),
-                (np.broadcast_to(fitted[:, :1], held_out.shape), held_out),
-            ]
-        ]
-        variance = np.einsum("fzi,fzj->zij", weights.reshape(shape), spread.reshape(shape))
-        folds.append((*products, variance, weights.reshape(shape).swapaxes(0, 1)))
-    stacks = [np.stack(parts, axis=1) for parts in zip(*folds, strict=True)]
+    total_scatter, total_slope = moments.scatters.sum(0), moments.slopes.sum(0)
+    tensor, frames = total_scatter.new_tensor, float(moments.counts.sum())
+    variances = total_scatter.diagonal() / frames
+    ridge = torch.where(variances > 0, variances * tensor(moments.ridge), 1e30)
+    kept = tensor(np.arange(features) < np.array(sizes)[:, None])
+    folds, failures = [], []
+    blockwise = zip(moments.slopes, moments.scatters, moments.counts.tolist(), strict=True)
+    for slope, scatter, count in blockwise:
+        feature_covariance = (total_scatter - scatter).div_(frames - count)
+        feature_covariance.diagonal().add_(ridge)
+        factor, failure = torch.linalg.cholesky_ex(feature_covariance.T)
+        both = torch.stack([(total_slope - slope) / (blocks - 1), slope])
+        whitened = torch.linalg.solve_triangular(factor, both.movedim(2, 0).flatten(1), upper=False)
+        fitted, held_out = whitened.reshape(features, 2, sets, parameters).unbind(1)
+        truncated = (kept.T[:, :, None] * fitted[:, None, 0]).flatten(1)
+        weights = torch.linalg.solve_triangular(factor.T, truncated, upper=True)
+        spread = scatter @ weights + count * ridge[:, None] * weights
+        pairs = (fitted[:, :1], fitted[:, :1]), (fitted, held_out), (fitted[:, :1], held_out)
+        products = [torch.tensordot(kept, a[..., None] * b[..., None, :], 1) for a, b in pairs]
+        weights, spread = (
+            m.unflatten(1, (len(sizes), parameters)).transpose(0, 1) for m in (weights, spread)
+        )
+        folds.append((*products, weights.mT @ spread, weights))
+        failures.append(failure)
+    if torch.stack(failures).any():
+        raise InputError(
+            "The samples vary in only a few ways, and have no noise in the others, so their "
+            "information has no limit. If they are simulated, add the camera's noise."
+        )
+    stacks = [torch.stack(parts, dim=1).cpu().numpy() for parts in zip(*folds, strict=True)]
     return [
         _combine(size, moments.counts, *(stack[index] for stack in stacks))
         for index, size in enumerate(sizes)

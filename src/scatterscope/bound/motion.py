@@ -209,7 +209,9 @@ def fit_target(scene: Scene) -> TargetFit:
     pilot = some(PILOT_VALUES)
     track, misfits = fitted(pilot, False)
     trial = _trial(track, True)
-    if trial.outputs.correlated or trial.excess().any():
+    # A target that shows in the noise alone has no image to follow.
+    has_image = not target.channel or trial.filters.purity.max() > 0.5
+    if has_image and (trial.outputs.correlated or trial.excess().any()):
         aligned, left_out = fitted(pilot, True)
         if aligned.aligned and _really_moves(trial, moving := _trial(aligned, True)):
             track, misfits, trial = aligned, left_out, moving

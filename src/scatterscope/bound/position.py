@@ -10,6 +10,7 @@ import torch
 from scatterscope.bound.choice import needs_features, surer
 from scatterscope.bound.features.fixed import fit_fixed
 from scatterscope.bound.features.learned import add_learned
+from scatterscope.bound.features.trial import try_features
 from scatterscope.bound.information import Fit, Information
 from scatterscope.bound.interval import Verdict, judge
 from scatterscope.bound.motion import TargetFit, fit_target
@@ -82,9 +83,12 @@ def _with_features(
     if not (steady and sampled and AtRest.accepts(scene, scene.target)):
         return matched, fitted.track.view
     experiment = AtRest(scene, scene.target, noise.correlation_time, device)
-    estimate = fit_fixed(experiment)
+    # In a long recording, a trial on a few frames spares the rest the modes that hold nothing.
+    is_long = experiment.count("all") > 4 * experiment.count("train")
+    trial = try_features(experiment, experiment.modes, learn) if is_long else None
+    estimate = fit_fixed(experiment, trial and trial.enough)
     if learn and _static_share(estimate.fit) <= MOST_STATIC:
-        estimate = add_learned(experiment, estimate, seed)
+        estimate = add_learned(experiment, estimate, seed, trial)
     # On a static pattern, what the finest features add may as well be what is left of the pattern.
     excess = fitted.pattern_doubt + (
         0 if experiment.moving.interplay is None else estimate.allowance
@@ -180,7 +184,7 @@ def bound_position(
     device: torch.device,
 ) -> BoundResult:
     """The bound on x and y of the strongest target in `frames`, and of every other."""
-    scenes, fits = scenes_to_shift(frames, whole_scene), []
+    scenes, fits = scenes_to_shift(frames, whole_scene, device), []
     for scene in track([s for s in scenes if s.target is not None], "Fitting targets", len(scenes)):
         fits.append(fit_target(scene))
         noise, own = fits[-1].noise, scene.frames.view.frames

@@ -7,19 +7,30 @@ import torch
 
 from scatterscope.core.errors import InputError
 
+CPU = torch.device("cpu")
+
+
+def _available() -> list[str]:
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    return ["cpu", *(["cuda"] if gpus else []), *gpus]
+
 
 def resolve_device(device: str | torch.device = "auto") -> torch.device:
     """Turn "auto", "cpu", "cuda" or "cuda:N" into a device that exists."""
     name = str(device)
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    available = ["cpu", *(["cuda"] if gpus else []), *gpus]
+    available = _available()
     if name not in available:
         raise InputError(
             f"The device {name!r} is not available here. Use auto, {', '.join(available)}."
         )
     return torch.device(name)
+
+
+def chunk_pixels(device: torch.device) -> int:
+    """Pixels to work on at once: few enough for a processor's cache, or enough to fill a GPU."""
+    return 2**18 if device.type == "cpu" else 2**23
 
 
 @contextmanager

@@ -5,8 +5,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy import ndimage
 
+from scatterscope.core.devices import CPU
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.frames.prepared import PreparedFrames
@@ -84,14 +86,16 @@ class Scene:
         return spot_width(self.light(), target) < NARROWEST
 
 
-def _views(frames: PreparedFrames, background: Background | None, stride: int) -> list[View]:
+def _views(
+    frames: PreparedFrames, background: Background | None, stride: int, device: torch.device
+) -> list[View]:
     """The frames and, if its own maps are of use, their background under the same light."""
-    view, residuals = View.whole(frames, stride), frames.background_residuals
+    view, residuals = View.whole(frames, stride, device), frames.background_residuals
     if background is None or residuals is None:
         return [view]
     if not background.lit or len(residuals) < BLOCKS:
         return [dataclasses.replace(view, level=background.level - background.static)]
-    plain = dataclasses.replace(View.whole(residuals, stride), gain=background.ratio)
+    plain = dataclasses.replace(View.whole(residuals, stride, device), gain=background.ratio)
     own = background.static / np.float32(background.ratio)
     return [
         dataclasses.replace(view, level=background.level),
@@ -204,10 +208,12 @@ def _wandering(scene: Scene, views: list[View]) -> list[Scene]:
     return []
 
 
-def _at_stride(frames: PreparedFrames, stride: int, whole_scene: bool) -> list[Scene]:
+def _at_stride(
+    frames: PreparedFrames, stride: int, whole_scene: bool, device: torch.device
+) -> list[Scene]:
     """Look at the frames, and again about each target if it travels far."""
     background = fit_background(frames, stride)
-    views = _views(frames, background, stride)
+    views = _views(frames, background, stride, device)
     still = _surveyed(views, background, choose_transform(views[0].pilot()))
     scenes, means = _scenes(still, whole_scene), still.block_means()
     resident = [s for s in scenes if s.target and (whole_scene or stays(means, s.target))]
@@ -236,22 +242,26 @@ def _at_stride(frames: PreparedFrames, stride: int, whole_scene: bool) -> list[S
     return _scenes(_surveyed(followed, background, still.transform), whole_scene)
 
 
-def find_scenes(frames: PreparedFrames, whole_scene: bool = False) -> list[Scene]:
+def find_scenes(
+    frames: PreparedFrames, whole_scene: bool = False, device: torch.device = CPU
+) -> list[Scene]:
     """A scene for each target in screened `frames`, the clearest first, or one that has none.
 
     If a target is sharp against the bins, all their phases are viewed.
     """
-    scenes = _at_stride(frames, 1, whole_scene)
+    scenes = _at_stride(frames, 1, whole_scene, device)
     first = scenes[0]
     if frames.bin > 1 and (first.shares.sharp > SHARPEST * 0.75 or first.too_sharp()):
-        scenes = _at_stride(frames, frames.bin, whole_scene)
+        scenes = _at_stride(frames, frames.bin, whole_scene, device)
         first = scenes[0]
     if first.target is not None and first.background is not None:
         _check_order(first, first.target, first.background)
     return scenes
 
 
-def scenes_to_shift(frames: PreparedFrames, whole_scene: bool = False) -> list[Scene]:
+def scenes_to_shift(
+    frames: PreparedFrames, whole_scene: bool = False, device: torch.device = CPU
+) -> list[Scene]:
     """As `find_scenes`, for frames of any size that may not be screened yet. It refuses those whose
     targets cannot be shifted numerically."""
     policy.check_count(frames)
@@ -263,7 +273,7 @@ def scenes_to_shift(frames: PreparedFrames, whole_scene: bool = False) -> list[S
         [frames] if windows is None else [frames.cropped(*w) for w in windows[:MOST_WINDOWS]]
     ):
         policy.check_count(part := screen(part), screened=True)
-        scenes += find_scenes(part, whole_scene)
+        scenes += find_scenes(part, whole_scene, device)
     found = [scene for scene in scenes if scene.target is not None]
     if found and found[0].too_sharp():
         raise InputError(policy.TOO_SHARP.format(frames.name))

@@ -1,8 +1,7 @@
 """Orthonormal patterns of a frame, the smoothest first."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -20,31 +19,25 @@ class Modes:
     columns: np.ndarray
     index: np.ndarray
     ridge: np.ndarray
+    _plans: dict[tuple[torch.device, torch.dtype], "_Plan"] = field(default_factory=dict)
 
-    @cached_property
-    def _plan(self) -> tuple[list[tuple[torch.Tensor, torch.Tensor]], torch.Tensor]:
-        """The modes that each channel uses, and each feature's place among all their products."""
-        factors, places, start = [], np.empty(len(self.index), int), 0
-        for channel in range(self.index[:, 0].max() + 1):
-            chosen = self.index[:, 0] == channel
-            _, row, column = self.index[chosen].T
-            height, width = row.max() + 1, column.max() + 1
-            rows, columns = self.rows[:, :height].T.copy(), self.columns[:, :width].copy()
-            factors.append((torch.as_tensor(rows), torch.as_tensor(columns)))
-            places[chosen], start = start + row * width + column, start + height * width
-        return factors, torch.as_tensor(places)
+    def _plan(self, like: torch.Tensor) -> "_Plan":
+        key = like.device, like.dtype
+        if key not in self._plans:
+            self._plans[key] = _Plan(self, like)
+        return self._plans[key]
 
     def __call__(self, maps: torch.Tensor) -> torch.Tensor:
-        factors, places = self._plan
+        plan = self._plan(maps)
         if maps.stride(1) == 1:
             maps = maps.transpose(0, 1).contiguous().transpose(0, 1)
         # Two plain matrix products are twice as fast as a batch of small ones.
         tables = []
-        for channel, (rows, columns) in enumerate(factors):
-            across = columns.to(maps).T @ maps[:, channel].flatten(0, 1).T
-            table = across.view(-1, maps.shape[2]) @ rows.to(maps).T
+        for channel, (rows, columns) in enumerate(plan.factors):
+            across = columns @ maps[:, channel].flatten(0, 1).T
+            table = across.view(-1, maps.shape[2]) @ rows
             tables.append(table.view(len(across), len(maps), -1).permute(1, 2, 0).flatten(1))
-        return torch.cat(tables, 1).index_select(1, places.to(maps.device))
+        return torch.cat(tables, 1).index_select(1, plan.places)
 
     def first(self, size: int) -> "Modes":
         return Modes(self.rows, self.columns, self.index[:size], self.ridge[:size])
@@ -54,9 +47,31 @@ class Modes:
         table = weights.new_zeros(
             (weights.shape[1], channels, self.rows.shape[1], self.columns.shape[1])
         )
-        channel, row, column = self.index.T
-        table[:, channel, row, column] = weights.T
-        return weights.new_tensor(self.rows) @ table @ weights.new_tensor(self.columns).T
+        plan = self._plan(weights)
+        table[:, *plan.index] = weights.T
+        return plan.rows @ table @ plan.columns.T
+
+
+class _Plan:
+    """The modes as tensors `like` another, made once.
+
+    `factors` are the modes that each channel uses, and `places` each feature's place among all
+    their products.
+    """
+
+    def __init__(self, modes: Modes, like: torch.Tensor) -> None:
+        self.rows, self.columns = like.new_tensor(modes.rows), like.new_tensor(modes.columns)
+        self.factors, places, start = [], np.empty(len(modes.index), int), 0
+        for channel in range(modes.index[:, 0].max() + 1):
+            chosen = modes.index[:, 0] == channel
+            _, row, column = modes.index[chosen].T
+            height, width = row.max() + 1, column.max() + 1
+            self.factors.append(
+                (self.rows[:, :height].contiguous(), self.columns[:, :width].T.contiguous())
+            )
+            places[chosen], start = start + row * width + column, start + height * width
+        self.places = torch.as_tensor(places, device=like.device)
+        self.index = torch.as_tensor(modes.index.T, device=like.device).unbind()
 
 
 def _interleave(

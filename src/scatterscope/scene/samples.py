@@ -6,14 +6,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
+from scatterscope.core.devices import CPU, chunk_pixels
 from scatterscope.core.errors import InputError
 from scatterscope.frames.binning import bin_frames
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.scene.policy import misfit_findings
 from scatterscope.scene.scan import Recording, far_labels
 from scatterscope.scene.unknowns import SMALLEST_IMAGE
-from scatterscope.scene.view import CHUNK_PIXELS, Window
+from scatterscope.scene.view import Window
 from scatterscope.stats.blocks import dealt
 
 
@@ -45,9 +47,11 @@ class Samples:
     def starts(self) -> np.ndarray:
         return np.cumsum([0, *map(len, self.sets)])
 
-    def chunks(self, index: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def chunks(
+        self, index: np.ndarray, device: torch.device = CPU
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The samples of a sorted `index`, a few at a time, each time with their own index."""
-        size = max(1, CHUNK_PIXELS // (self.shape[0] * self.shape[1]))
+        size = max(1, chunk_pixels(device) // (self.shape[0] * self.shape[1]))
         for piece in np.array_split(index, -(-len(index) // size)) if len(index) else []:
             owners = np.searchsorted(self.starts, piece, side="right") - 1
             breaks = np.flatnonzero((np.diff(piece) > 32) | (np.diff(owners) > 0)) + 1

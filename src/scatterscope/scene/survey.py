@@ -1,7 +1,7 @@
 """A first look at frames at rest: maps of their mean, deviation and local correlation."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -58,10 +58,10 @@ def survey(view: View, transform: Transform, description: str) -> Survey:
     pixels, lag = view.shape[0] * view.shape[1], view.stride
     blocks = BLOCKS if len(view) >= 4 * BLOCKS else GROUPS
     most = int(np.clip(2e8 / pixels, 400, 20_000)) // blocks
-    means = np.empty((blocks, *view.shape), np.float32)
-    brightness = np.zeros(view.shape)
+    zeros = partial(torch.zeros, device=view.device)
+    means, brightness = zeros((blocks, *view.shape)), zeros(view.shape, dtype=torch.float64)
     # The products of each pixel with itself, and with its neighbours across and down.
-    products, counts = torch.zeros((GROUPS, 3, *view.shape)), np.zeros(GROUPS)
+    products, counts = zeros((GROUPS, 3, *view.shape)), np.zeros(GROUPS)
 
     def multiply(values: torch.Tensor) -> torch.Tensor:
         others = (values, values.roll(-lag, -1), values.roll(-lag, -2))
@@ -69,21 +69,19 @@ def survey(view: View, transform: Transform, description: str) -> Survey:
 
     for index in track(range(blocks), description):
         frames = range(index * len(view) // blocks, (index + 1) * len(view) // blocks)[:most]
-        group = index % GROUPS
-        origin, total = (
-            transform(torch.as_tensor(view.read(frames[0], frames[0] + 1))),
-            torch.zeros(()),
-        )
+        group, origin, total = index % GROUPS, None, zeros(())
         for chunk in view.chunks(frames):
-            values = transform(torch.as_tensor(chunk)).sub_(origin)
-            total = values.sum(0, keepdim=True) + total
+            light = torch.as_tensor(chunk, device=view.device)
+            brightness += light.sum(0) / (len(frames) * blocks)
+            values = transform(light)
+            origin = values[:1].clone() if origin is None else origin
+            total = values.sub_(origin).sum(0, keepdim=True) + total
             products[group] += multiply(values)
-            brightness += chunk.sum(axis=0) / (len(frames) * blocks)
         mean = total / len(frames)
         products[group] -= len(frames) * multiply(mean)
-        means[index] = (origin + mean)[0]
+        means[index] = (mean + origin)[0]
         counts[group] += len(frames) - 1
-    variances, across, down = products.numpy().swapaxes(0, 1) / counts[:, None, None]
+    variances, across, down = products.cpu().numpy().swapaxes(0, 1) / counts[:, None, None]
     variances = variances.clip(min=0)
     deviation = floored(np.sqrt(variances.mean(axis=0)))
     correlation = sum(
@@ -92,4 +90,4 @@ def survey(view: View, transform: Transform, description: str) -> Survey:
     )
     rim = ((0, 0), (0, lag), (0, lag))
     correlation = np.pad(np.asarray(correlation)[:, :-lag, :-lag] / 2, rim, mode="edge")
-    return Survey(means, variances, correlation, brightness)
+    return Survey(means.cpu().numpy(), variances, correlation, brightness.cpu().numpy())

@@ -186,6 +186,8 @@ def fit_track(scene: Scene, index: np.ndarray, follow: bool = True) -> Track:
             path[index] = whole[:, ::-1]
             view = view.moved(path)
             frames = TargetFrames.read(view, index, static, good)
+            if not ((frames.valid.mean(axis=0) > 0.9) & cell).any():
+                return fit_track(scene, index, follow=False)  # The path has followed noise.
         shifts, image, means, slopes, corrections, law = align(frames, cell, whole, start, law)
         if len(index) >= 150:
             x, y = (shifts - shifts.mean(axis=0)).T / (shifts.std(axis=0)[:, None] + 1e-9)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy import ndimage, special
 
+#: It returns a new tensor.
 Transform = Callable[[torch.Tensor], torch.Tensor]
 
 
@@ -33,12 +34,13 @@ class Logarithm:
         return excess.abs().div_(self.knee).log1p_().copysign_(excess)
 
 
-def _non_gaussianity(values: torch.Tensor) -> float:
+def non_gaussianity(values: torch.Tensor) -> float:
     """The mean of skewness² + excess kurtosis²/4. Products of two halves leave out their noise."""
-    standard = (values - values.mean(0)) / values.std(0).clamp(min=1e-30)
+    centred = values - values.mean(0)
+    standard = centred / (centred * centred).mean(0).sqrt().clamp(min=1e-30)
     square = standard * standard
-    shapes = torch.stack([square * standard, (square * square - 6 * square + 3) / 2], dim=1)
-    return float((shapes[::2].mean(0) * shapes[1::2].mean(0)).sum(0).mean().abs())
+    shapes = square * standard, (square * (square - 6) + 3) / 2
+    return abs(float(sum((shape[::2].mean(0) * shape[1::2].mean(0)).mean() for shape in shapes)))
 
 
 def choose_transform(frames: np.ndarray) -> Transform:
@@ -54,15 +56,18 @@ def choose_transform(frames: np.ndarray) -> Transform:
         torch.as_tensor(pixels[:, i]) for i in (live[:: len(live) // 250 | 1], brightest)
     )
     spread, root = float(typical.std(0).median()), Root(origin)
-    knees = spread * np.geomspace(0.01, 100, 25)
-    best = min(
-        (Logarithm(origin, float(k)) for k in knees), key=lambda t: _non_gaussianity(t(typical))
-    )
+
+    def straightest(knees: np.ndarray) -> Logarithm:
+        logarithms = (Logarithm(origin, float(knee)) for knee in knees)
+        return min(logarithms, key=lambda logarithm: non_gaussianity(logarithm(typical)))
+
+    rough = straightest(spread * 10 ** np.linspace(-11 / 6, 13 / 6, 9))
+    best = straightest(rough.knee * 10 ** (np.arange(-1, 2) / 6))
     # A coherent target's amplitude is smooth where its logarithm is not, so it gets a say.
-    better = 6 * _non_gaussianity(best(typical)) < _non_gaussianity(root(typical))
+    better = 6 * non_gaussianity(best(typical)) < non_gaussianity(root(typical))
     # Its 30 pixels must show that beyond chance: the root is right for photon counts.
     chance = 4 * 12 / len(frames) / np.sqrt(30)
-    gain = _non_gaussianity(root(bright)) - _non_gaussianity(best(bright))
+    gain = non_gaussianity(root(bright)) - non_gaussianity(best(bright))
     return best if better and gain > max(chance, 0.02) else root
 
 
@@ -84,7 +89,8 @@ class Quantiles:
         self.spacing = float(levels[1] - levels[0])
 
     def __call__(self, values: torch.Tensor) -> torch.Tensor:
-        knots, columns = self.knots.to(values.device), values[:, 0].T.contiguous()
+        self.knots = self.knots.to(values.device)
+        knots, columns = self.knots, values[:, 0].T.contiguous()
         above = torch.searchsorted(knots, columns).clamp_(1, knots.shape[1] - 1)
         high, low = knots.gather(1, above), knots.gather(1, above - 1)
         steps = above - (high - columns) / (high - low).clamp(min=1e-30)
@@ -110,18 +116,18 @@ def floored(deviation: np.ndarray) -> np.ndarray:
     return np.hypot(deviation, floor)
 
 
-@dataclass(frozen=True, eq=False)
 class Standardiser:
     """u = (T(frame) − μ)/σ, with a mean and a deviation for each pixel."""
 
-    transform: Transform
-    mean: np.ndarray
-    deviation: np.ndarray
-    device: torch.device
+    def __init__(
+        self, transform: Transform, mean: np.ndarray, deviation: np.ndarray, device: torch.device
+    ) -> None:
+        self.transform, self.device = transform, device
+        self.mean, self.weight = self.tensor(mean), self.tensor(1 / deviation)
 
     def __call__(self, frames: np.ndarray) -> torch.Tensor:
         values = self.transform(torch.as_tensor(frames, device=self.device))
-        return (values - self.tensor(self.mean)).mul_(self.tensor(1 / self.deviation))
+        return values.sub_(self.mean).mul_(self.weight)
 
     def tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.as_tensor(values, dtype=torch.float32, device=self.device)

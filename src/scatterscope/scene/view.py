@@ -8,11 +8,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from scatterscope.core.devices import CPU, chunk_pixels
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.stats.blocks import BLOCKS
-
-#: Pixels in a chunk: small enough that its maps stay in the processor's cache.
-CHUNK_PIXELS = 2**18
 
 Window = tuple[slice, slice]
 
@@ -24,7 +22,7 @@ class View:
     With `stride` K, the frames' K×K bins are taken at every phase, which gives exact sub-bin
     shifts: the prepared frame is then every Kth pixel of the view. `level` is added to each frame,
     which is then multiplied by `gain`. `offsets` is the (row, column) by which the window moves in
-    each frame. Beyond the frame's edge, it repeats that edge.
+    each frame. Beyond the frame's edge, it repeats that edge. Chunks are sized for `device`.
     """
 
     frames: PreparedFrames
@@ -33,11 +31,12 @@ class View:
     level: np.ndarray | float = 0.0
     gain: float = 1.0
     offsets: np.ndarray | None = None
+    device: torch.device = CPU
 
     @classmethod
-    def whole(cls, frames: PreparedFrames, stride: int = 1) -> "View":
+    def whole(cls, frames: PreparedFrames, stride: int = 1, device: torch.device = CPU) -> "View":
         rows, columns = (slice(0, (side - 1) * stride + 1) for side in frames.shape[1:])
-        return cls(frames, (rows, columns), stride)
+        return cls(frames, (rows, columns), stride, device=device)
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -154,7 +153,7 @@ class View:
         return np.concatenate(pieces)
 
     def _starts(self, frames: range) -> range:
-        size = max(1, CHUNK_PIXELS // (self.shape[0] * self.shape[1]))
+        size = max(1, chunk_pixels(self.device) // (self.shape[0] * self.shape[1]))
         return frames[:: min(size, self.frames.chunk_frames(binned=self.stride == 1))]
 
     def chunk_count(self, frames: range) -> int:

@@ -4,16 +4,22 @@ import numpy as np
 from scipy import fft
 
 
-def autocorrelations(series: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
+def autocorrelations(
+    series: np.ndarray, times: np.ndarray | None = None, lags: int | None = None
+) -> np.ndarray:
     """ρ as (lag, column) of a (frame, column) series, taken at the whole, rising `times`.
 
-    Lags that too few pairs of frames span are NaN.
+    Lags that too few pairs of frames span are NaN. If only so many `lags` are wanted, longer gaps
+    between frames are shortened, which saves time.
     """
-    times = np.arange(len(series)) if times is None else times - times[0]
-    filled = np.zeros((times[-1] + 1, series.shape[1] + 1))
-    filled[times] = np.column_stack([series - series.mean(axis=0), np.ones(len(series))])
-    size = fft.next_fast_len(2 * len(filled), real=True)
-    sums = fft.irfft(np.abs(fft.rfft(filled, size, axis=0)) ** 2, size, axis=0)[: len(filled)]
+    times = np.arange(len(series)) if times is None else times
+    times = np.diff(times, prepend=times[0]).clip(max=lags).cumsum()
+    lags = int(min(times[-1] + 1, lags or np.inf))
+    centred = series - series.mean(axis=0)
+    filled = np.zeros((series.shape[1] + 1, times[-1] + 1), np.float32)
+    filled[:-1, times], filled[-1, times] = (centred / (np.abs(centred).max(axis=0) + 1e-30)).T, 1
+    spectra = fft.rfft(filled, size := fft.next_fast_len(filled.shape[1] + lags, real=True))
+    sums = fft.irfft(spectra * spectra.conj(), size)[:, :lags].T.astype(float)
     pairs = np.where(sums[:, -1:] > max(3.5, len(series) / 10), sums[:, -1:], np.nan)
     return sums[:, :-1] / pairs / (sums[0, :-1] / len(series) + 1e-300)
 
@@ -34,7 +40,10 @@ def correlation_times(series: np.ndarray) -> np.ndarray:
 
 
 def typical_autocorrelation(
-    series: np.ndarray, times: np.ndarray | None = None, pooled: bool = False
+    series: np.ndarray,
+    times: np.ndarray | None = None,
+    pooled: bool = False,
+    lags: int | None = None,
 ) -> np.ndarray:
     """The median ρ of the leading principal components.
 
@@ -43,22 +52,22 @@ def typical_autocorrelation(
     """
     # Many components of few frames would sort the frequencies among themselves.
     if pooled or len(series) < 4 * series.shape[1]:
-        return autocorrelations(series, times).mean(axis=1)
+        return autocorrelations(series, times, lags).mean(axis=1)
     components, sizes, _ = np.linalg.svd(series - series.mean(axis=0), full_matrices=False)
     leading = components[:, sizes >= 1e-5 * sizes[0]][:, :25]
-    return np.median(autocorrelations(leading, times), axis=1)
+    return np.median(autocorrelations(leading, times, lags), axis=1)
 
 
 def typical_correlation_time(
     series: np.ndarray, times: np.ndarray | None = None, pooled: bool = False
 ) -> float:
     """τ of the typical component, or 1 if successive frames correlate no more than by chance."""
-    correlation = typical_autocorrelation(series, times, pooled)
+    correlation = typical_autocorrelation(series, times, pooled, max(2, len(series) // 4))
     chance = 3.5 / np.sqrt(len(series) * min(25, series.shape[1]))
     if not (len(correlation) > 1 and correlation[1] > chance):
         return 1.0
     # This ρ has little noise, so it is summed until it is lost in that, however faint and long.
-    correlation = np.nan_to_num(correlation[: max(2, len(series) // 4)], nan=-1)
+    correlation = np.nan_to_num(correlation, nan=-1)
     end = int(np.argmax(np.append(correlation, -1) < chance / 7))
     return float(2 * correlation[:end].sum() - 1)
 

@@ -1,11 +1,13 @@
 """Pseudo-values: one estimate for each block, whose mean is the estimate and whose scatter is its
 sampling error."""
 
+from typing import Any
+
 import numpy as np
 
 
-def pseudo_values(whole: np.ndarray, without: np.ndarray) -> np.ndarray:
-    """From the estimate on all blocks, and those `without` each block on the first axis."""
+def pseudo_values(whole: Any, without: Any) -> Any:
+    """From the array or tensor on all blocks, and those `without` each block on the first axis."""
     return len(without) * whole - (len(without) - 1) * without
 
 

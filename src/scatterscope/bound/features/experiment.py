@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from scatterscope.bound.features.local_maps import Network
-from scatterscope.bound.features.maps import Features
+from scatterscope.bound.features.maps import Features, trim
 from scatterscope.bound.information import Fit, Moments
-from scatterscope.scene.modes import Modes
+from scatterscope.scene.modes import Modes, smooth_modes
 
 #: Features need at least this many samples in each set.
 FEWEST_SAMPLES = 100
@@ -21,7 +21,7 @@ Part = Literal["all", "train", "test"]
 TRAINING_SHARE = 0.4
 #: The pixels in each part, at most.
 BUDGET = {"train": 1.3e7, "test": 2.6e7}
-STAGES = {"all": "Fixed features", "train": "Matched features", "test": "Judging learned features"}
+STAGES = {"all": "Fixed features", "train": "Trying features", "test": "Judging learned features"}
 #: The widths, in pixels, by which slope maps are smoothed into templates.
 TEMPLATE_SCALES = (0, 0.8, 1.5, 3, 6)
 
@@ -33,7 +33,7 @@ class Collected:
     moments: Moments
     slope_maps: np.ndarray
     #: Where slopes are measured: the coefficients of each θᵢ², laid out as the moments' slopes.
-    bends: np.ndarray | None = None
+    bends: torch.Tensor | None = None
 
 
 class TrainingSet(Protocol):
@@ -63,14 +63,31 @@ class Experiment(Protocol):
     #: Pixels of a standardised sample from one pixel of its features' maps to the next.
     stride: int
     device: torch.device
+    #: Whether the samples are many and large enough for maps between pixels.
+    learns: bool
+
+    def count(self, part: Part) -> int:
+        """How many samples `part` has."""
 
     def collect(self, features: Sequence[Features], part: Part) -> Collected: ...
 
     def reliable(self, features: Sequence[Features], fits: Sequence[Fit]) -> int:
         """How many of these ever larger fits of `features` have slopes that can be trusted."""
 
-    def training_set(self) -> TrainingSet | None:
-        """Samples to train on, or None if they are too few or too small for a network."""
+    def training_set(self) -> TrainingSet: ...
+
+
+def is_image(experiment: Experiment) -> bool:
+    return len(experiment.modes.rows) > 1
+
+
+def local_modes(experiment: Experiment, rim: int, channels: int, most: int) -> Modes:
+    """Modes for maps that lack a `rim`. The network's maps of a vector have one pixel."""
+    shape, focus = (1, 1), None
+    if is_image(experiment):
+        shape = (len(experiment.modes.rows) - 2 * rim, len(experiment.modes.columns) - 2 * rim)
+        focus = None if experiment.focus is None else trim(experiment.focus, rim)
+    return smooth_modes(shape, most, [1] * channels, [1e-4] * channels, focus, narrow=True)
 
 
 def most_features(frames: int, correlation_time: float, limit: int) -> int:

@@ -34,7 +34,7 @@ class Estimate(Information):
     collected: Collected
 
 
-def _ladder(most: int) -> list[int]:
+def ladder(most: int) -> list[int]:
     """Sizes up to `most`, each √2 times the last."""
     return sorted(
         {max(1, round(most / 2 ** (k / 2))) for k in range(12) if most / 2 ** (k / 2) >= 6} | {most}
@@ -56,12 +56,16 @@ def _by_frames(moments: Moments, fit: Fit) -> list[tuple[float, Fit]]:
     return [*(pair for pair in fits if pair[1].shrinkage > 0.5), (1.0, fit)]
 
 
-def fit_fixed(experiment: Experiment) -> Estimate:
-    """The information in the fixed features, as many of them as the frames support."""
-    modes, pointwise, mask = experiment.modes, Pointwise(), Pointwise.mask(experiment.varied)
-    features = [Features(pointwise, [modes], mask)]
+def pointwise_features(experiment: Experiment, modes: Modes) -> Features:
+    return Features(Pointwise(), [modes], Pointwise.mask(experiment.varied))
+
+
+def fit_fixed(experiment: Experiment, modes: Modes | None = None) -> Estimate:
+    """The information in the fixed features, on as many of `modes` as the frames support."""
+    modes = experiment.modes if modes is None else modes
+    features = [pointwise_features(experiment, modes)]
     collected = experiment.collect(features, "all")
-    fits = cross_fit(collected.moments, _ladder(len(modes.index)))
+    fits = cross_fit(collected.moments, ladder(len(modes.index)))
     fits = fits[: experiment.reliable(features, fits)]
     fit = best_fit(fits)
     place = [other.size for other in fits].index(fit.size)
@@ -76,7 +80,7 @@ def fit_fixed(experiment: Experiment) -> Estimate:
         fit=fit,
         allowance=MISSED + rise,
         excess=np.full(len(rise), ADDED),
-        features=[Features(pointwise, [modes.first(fit.size)], mask)],
+        features=[pointwise_features(experiment, modes.first(fit.size))],
         collected=collected,
         learned_share=np.zeros(len(rise)),
         information_map=_information_map(modes, fit, collected.slope_maps),

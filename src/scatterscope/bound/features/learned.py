@@ -2,17 +2,22 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import torch
 from scipy import ndimage
 
-from scatterscope.bound.features.experiment import Experiment
+from scatterscope.bound.choice import WORTHWHILE
+from scatterscope.bound.features.experiment import Experiment, is_image, local_modes
 from scatterscope.bound.features.fixed import Estimate
-from scatterscope.bound.features.local_maps import MARGIN, Network, Probe, Products
+from scatterscope.bound.features.local_maps import MARGIN, Network, Probe
 from scatterscope.bound.features.maps import Features, Templates, trim
+from scatterscope.bound.features.products import Products
+from scatterscope.bound.features.trial import Trial, family_features, try_features
 from scatterscope.bound.information import Fit, cross_fit, information_scale
-from scatterscope.scene.modes import Modes, smooth_modes
+from scatterscope.scene.modes import Modes
+from scatterscope.scene.transforms import non_gaussianity
 
 #: Where a small network finds more than the fixed features, a deep one may find as much again, up
 #: to this share of J.
@@ -22,23 +27,10 @@ DEEPER = 0.3
 SURE = 3.5
 
 
-def _is_image(experiment: Experiment) -> bool:
-    return len(experiment.modes.rows) > 1
-
-
-def _modes(experiment: Experiment, rim: int, channels: int, most: int) -> Modes:
-    """Modes for maps that lack a `rim`. The network's maps of a vector have one pixel."""
-    shape, focus = (1, 1), None
-    if _is_image(experiment):
-        shape = (len(experiment.modes.rows) - 2 * rim, len(experiment.modes.columns) - 2 * rim)
-        focus = None if experiment.focus is None else trim(experiment.focus, rim)
-    return smooth_modes(shape, most, [1] * channels, [1e-4] * channels, focus, narrow=True)
-
-
 def _probe(experiment: Experiment) -> np.ndarray:
     """The (parameter, channel, row, column) slope maps of the probe, on the training part."""
-    rim = int(_is_image(experiment))
-    pattern = _modes(experiment, rim, 1, 1) if rim else experiment.modes.first(1)
+    rim = int(is_image(experiment))
+    pattern = local_modes(experiment, rim, 1, 1) if rim else experiment.modes.first(1)
     features = Features(Probe(rim * experiment.stride), [pattern])
     slope_maps = experiment.collect([features], "train").slope_maps
     return np.pad(slope_maps, [(0, 0), (0, 0), (rim, rim), (rim, rim)])
@@ -53,17 +45,24 @@ def _templates(slope_maps: np.ndarray, scales: Sequence[float], device: torch.de
     return Templates(torch.as_tensor(np.concatenate(templates), dtype=torch.float32, device=device))
 
 
-def _learn(
-    experiment: Experiment, fixed: Estimate, slope_maps: np.ndarray, seed: int
-) -> list[Features]:
-    """The network's features and, if it finds anything between pixels, their products."""
+def _is_gaussian(u: torch.Tensor, stride: int) -> bool:
+    """Whether the frames are a Gaussian field in all bands, so that products hold its score."""
+    bands = Products(stride).to(u.device).bands(u[: max(200, 2**22 // u[0].numel())])
+    # The widest band has one independent value in about 50 pixels.
+    chance = 3 * 12 / len(bands) / np.sqrt(1 + bands[0, 0].numel() / 50 / stride**2)
+    return all(non_gaussianity(b) < 2 * WORTHWHILE + chance for b in bands[..., ::2, ::2].unbind(1))
+
+
+def _network(experiment: Experiment, fixed: Estimate, seed: int) -> list[Features]:
+    """The network's features, if it finds anything."""
     training_set = experiment.training_set()
-    if training_set is None:
+    if is_image(experiment) and _is_gaussian(training_set.u, experiment.stride):
         return []
     from scatterscope.bound.features.training import (
         learn_features,  # Fabric takes a second to import.
     )
 
+    slope_maps = _probe(experiment)
     u, stride, fit, (base,) = training_set.u, experiment.stride, fixed.fit, fixed.features
     weights = u.new_tensor(fit.weights[: fit.size])
     chunks = u[:, ::stride, ::stride].split(256)
@@ -72,13 +71,10 @@ def _learn(
     known, scale = np.diag(fit.fisher), information_scale([fit])
     hint = (ndimage.gaussian_filter(slope_maps[:, -1], 1, axes=(1, 2)) ** 2).sum(axis=(1, 2)) / 3
     scale = np.where(known > 10 * fit.error(), scale, np.maximum(scale, hint))
-    modes = _modes(experiment, MARGIN, Network.CHANNELS, min(224, len(u) // 8))
-    guides = trim(slope_maps, MARGIN) if _is_image(experiment) else np.zeros((len(scale), 1, 1, 1))
+    modes = local_modes(experiment, MARGIN, Network.CHANNELS, min(224, len(u) // 8))
+    guides = trim(slope_maps, MARGIN) if is_image(experiment) else np.zeros((len(scale), 1, 1, 1))
     learned = learn_features(training_set, scores, known, scale, modes, guides, experiment, seed)
-    if learned is None or not _is_image(experiment):
-        return [learned] if learned else []
-    modes = _modes(experiment, MARGIN, Products.CHANNELS, min(800, len(u) // 6))
-    return [learned, Features(Products(stride), [modes], experiment.trusted)]
+    return [learned] if learned else []
 
 
 def _plus(fixed: Fit, joint: Fit, alone: Fit) -> Fit:
@@ -92,16 +88,22 @@ def _plus(fixed: Fit, joint: Fit, alone: Fit) -> Fit:
     )
 
 
-def add_learned(experiment: Experiment, fixed: Estimate, seed: int) -> Estimate:
-    """Add templates and a network's features, if their gain is well above its error."""
-    (base,), slope_maps = fixed.features, _probe(experiment)
-    patterns = list(base.patterns)
-    if experiment.template_scales:
-        patterns.append(_templates(slope_maps, experiment.template_scales, experiment.device))
+def add_learned(
+    experiment: Experiment, fixed: Estimate, seed: int, trial: Trial | None = None
+) -> Estimate:
+    """Add templates and features between pixels, if their gain is well above its error."""
+    (base,) = fixed.features
+    trial = trial or try_features(experiment, cast(Modes, base.patterns[0]), learn=True)
+    patterns, most = list(base.patterns), min(800, experiment.count("train") // 6)
+    if scales := experiment.template_scales:
+        patterns.append(_templates(trial.slope_maps, scales, experiment.device))
     features = [
         Features(base.maps, patterns, base.mask),
-        *_learn(experiment, fixed, slope_maps, seed),
+        *(family_features(experiment, family, most) for family in trial.promising),
     ]
+    # Where no family shows anything between pixels, a network has nothing to start from.
+    if experiment.learns and (trial.promising or not is_image(experiment)):
+        features += _network(experiment, fixed, seed)
     sizes = np.cumsum([len(pattern.ridge) for family in features for pattern in family.patterns])
     if len(sizes) == 1:
         return fixed
@@ -114,7 +116,7 @@ def add_learned(experiment: Experiment, fixed: Estimate, seed: int) -> Estimate:
     best = max([alone, *joints], key=lambda joint: joint.less(alone).assured(1 / scale, SURE))
     if best is alone:
         # A gain that is too doubtful to count may still be real.
-        hint = np.max([np.diag(joint.less(alone).fisher) for joint in (alone, *joints)], axis=0)
+        hint = np.max([trial.hint, *(np.diag(j.less(alone).fisher) for j in joints)], axis=0)
         allowance = np.maximum(fixed.allowance, (hint / scale).clip(max=DEEPER))
         return dataclasses.replace(fixed, allowance=allowance, by_features=curve)
     share = (np.diag(best.less(alone).fisher) / scale).clip(0, 1)

@@ -3,7 +3,7 @@
 None is padded, because an edge would act as a target.
 """
 
-import itertools
+from typing import ClassVar
 
 import torch
 from torch import nn
@@ -16,9 +16,16 @@ MARGIN = 3
 
 
 class LocalMaps(nn.Module):
-    """Maps whose response to motion is found numerically."""
+    """Maps of the pixels within `MARGIN`, whose response to motion is found numerically.
 
-    margin: int
+    Neighbouring pixels of the prepared frame lie `stride` apart.
+    """
+
+    CHANNELS: ClassVar[int]
+
+    def __init__(self, stride: int) -> None:
+        super().__init__()
+        self.stride, self.margin = stride, MARGIN * stride
 
     def forward(self, u: torch.Tensor) -> torch.Tensor:
         """The (sample, channel, row, column) maps, without their margin."""
@@ -29,17 +36,17 @@ class LocalMaps(nn.Module):
         # Some of the samples are nudged, each along one parameter, forwards or backwards. That is
         # as free of bias as central differences, at a fraction of their cost.
         ways = 2 * len(motion)
-        size = 0.02 / max(1.0, float(motion.abs().max()))
+        size = 0.02 / motion.abs().max().clamp(min=1)
         share = max(1, min(len(u), max(len(u) // 2, 32)) // ways)
-        chosen = torch.arange(ways * share, device=u.device) % len(u)
+        count = ways * share
+        chosen = slice(count) if count <= len(u) else torch.arange(count, device=u.device) % len(u)
         samples = u[chosen].unflatten(0, (ways, share))
         signed = size * torch.cat([motion, -motion])[:, :, None]
         nudged = (samples + signed[:, 0] + signed[:, 1] * samples).flatten(0, 1)
         with full_precision(u.device):
             maps, after = self(u), self(nudged)
-        before = maps[: len(chosen)] if len(chosen) <= len(u) else maps[chosen]
-        change = sum_samples((after - before).unflatten(0, (ways, share)))
-        forwards, backwards = change.chunk(2)
+        after, before = (sum_samples(m.unflatten(0, (ways, share))) for m in (after, maps[chosen]))
+        forwards, backwards = (after - before).chunk(2)
         return maps, (forwards - backwards) / (2 * size * share)
 
 
@@ -50,31 +57,12 @@ def sum_samples(maps: torch.Tensor) -> torch.Tensor:
     return maps.sum(-4)
 
 
-class Products(LocalMaps):
-    """Products of u under four round filters. They come close to the score of a Gaussian field."""
-
-    CHANNELS = 10
-
-    def __init__(self, stride: int) -> None:
-        super().__init__()
-        self.stride, self.margin = stride, MARGIN * stride
-        squares = torch.arange(-3.0, 4) ** 2
-        widths = torch.tensor([0.1, 0.7, 1.3, 2.5])
-        blurs = torch.exp(-(squares[:, None] + squares).reshape(-1, 1) / (2 * widths**2))
-        self.filters = torch.linalg.qr(blurs).Q.T.reshape(-1, 1, 7, 7)
-
-    def forward(self, u: torch.Tensor) -> torch.Tensor:
-        bands = functional.conv2d(u[:, None], self.filters.to(u.device), dilation=self.stride)
-        pairs = itertools.combinations_with_replacement(bands.unbind(1), 2)
-        return torch.stack([first * second for first, second in pairs]).transpose(0, 1)
-
-
 class Probe(LocalMaps):
     """u, u², and u times its neighbours. Their slope maps show where to look for information."""
 
     def __init__(self, margin: int) -> None:
         """`margin` is the distance to the neighbours, or 0 for vectors, which have none."""
-        super().__init__()
+        super().__init__(margin)
         self.margin = margin
 
     def forward(self, u: torch.Tensor) -> torch.Tensor:
@@ -93,7 +81,7 @@ class Network(LocalMaps):
     CHANNELS = 8
 
     def __init__(self, shape: tuple[int, ...], stride: int) -> None:
-        super().__init__()
+        super().__init__(stride)
         dense = shape[0] == 1
         self.margin, width, size = (0, 64, 1) if dense else (MARGIN * stride, 16, 3)
         self.layers = nn.ModuleList(

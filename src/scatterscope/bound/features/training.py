@@ -13,6 +13,7 @@ import torch
 from scipy import ndimage
 from torch import nn
 
+from scatterscope.bound.choice import WORTHWHILE
 from scatterscope.bound.features.experiment import Experiment, TrainingSet
 from scatterscope.bound.features.local_maps import Network
 from scatterscope.bound.features.maps import Features, Templates, project
@@ -23,8 +24,6 @@ from scatterscope.scene.modes import Modes
 
 STEPS = 400
 BATCH_PIXELS = 32_000
-#: Training stops early unless it adds this share to the information.
-WORTHWHILE = 0.005
 
 
 class _Model(nn.Module):
@@ -72,7 +71,7 @@ class _Task:
         return ((noise * noise).mean(0) - 2 * slope).mean()
 
     def validate(self, model: _Model, device: torch.device) -> Mapping[str, float]:
-        held_out = torch.arange(self.split, len(self.scores))
+        held_out = torch.arange(self.split, len(self.scores), device=device)
         count, rows = max(6, len(held_out) // (4 * self.batch)), []
         for index in (held_out[part::count] for part in range(count)):
             slope, f = self.measure(model, index)

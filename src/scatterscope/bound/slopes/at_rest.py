@@ -104,7 +104,13 @@ class AtRest:
         self.template_scales: Sequence[float] = (
             [] if scene.shares.fine_static > FAINT_STATIC else scales
         )
-        self.learns = scene.shares.learnable and trusted.sum() >= 16
+        self.learns = (
+            scene.shares.learnable and trusted.sum() >= 16 and count >= 1000 * correlation_time
+        )
+
+    def count(self, part: Part) -> int:
+        runs = (self._runs(self.view, part, block) for block in range(self.blocks))
+        return sum(len(run) for block in runs for run in block)
 
     def _runs(self, view: View, part: Part, block: int) -> Iterator[range]:
         """The frames of `part` in a block, in pieces that lie within one block of the view."""
@@ -122,14 +128,14 @@ class AtRest:
 
     def _respond(
         self, features: Sequence[Features], chunk: np.ndarray
-    ) -> tuple[np.ndarray, list[torch.Tensor]]:
+    ) -> tuple[torch.Tensor, list[torch.Tensor]]:
         """A chunk's features, and each family's summed maps and their rates along x and y."""
         u, step, values, sums = self.standardise(chunk), self.stride, [], []
         for family in features:
             maps, rate = family.maps.respond(u, self.motion)
             sums.append(torch.cat([sum_samples(maps)[None], len(u) * rate]))
             values.append(family.project(maps[..., ::step, ::step]))
-        return torch.cat(values, dim=1).cpu().numpy(), sums
+        return torch.cat(values, dim=1), sums
 
     def _means(
         self, features: Sequence[Features], part: Part, noise: Noise, spread: Map
@@ -143,7 +149,7 @@ class AtRest:
                 for values, sums in islice(responses, self.view.chunk_count(run)):
                     rows.append(values)
                     totals = list(map(add, totals, sums))
-                noise.add(block, np.concatenate(rows))
+                noise.add(block, torch.cat(rows))
             yield [torch.div(total, sum(map(len, runs))) for total in totals]
 
     def _static_means(
@@ -173,7 +179,8 @@ class AtRest:
         ridge = np.concatenate([family.ridge for family in features])
         shortest = min(map(len, self._runs(self.view, part, 0)))
         segment = self.segment if self.segment and shortest > 3 * self.segment else None
-        noise, slopes, slope_maps = Noise(self.blocks, len(ridge), segment), [], np.zeros(())
+        noise = Noise(self.blocks, len(ridge), segment, self.device)
+        slopes, slope_maps = [], np.zeros(())
         with parallel_map(self.device) as spread:
             statics: Iterator[Any] = repeat([0] * len(features))
             if len(self.streams) > 1:
@@ -187,8 +194,8 @@ class AtRest:
                     family.project(self.standardise.tensor(maps).flatten(0, 1))
                     for family, maps in zip(features, families, strict=True)
                 ]
-                slopes.append(torch.cat(projected, dim=1).unflatten(0, (-1, 2)).mT.cpu().numpy())
-        moments = Moments(np.stack(slopes).astype(float), noise.scatters(), noise.counts, ridge)
+                slopes.append(torch.cat(projected, dim=1).unflatten(0, (-1, 2)).mT)
+        moments = Moments(torch.stack(slopes).double(), noise.scatters(), noise.counts, ridge)
         return Collected(moments, slope_maps)
 
     def reliable(self, features: Sequence[Features], fits: Sequence[Fit]) -> int:
@@ -204,9 +211,7 @@ class AtRest:
                 return place
         return len(fits)
 
-    def training_set(self) -> "_TrainingSet | None":
-        if not self.learns or len(self.view) < 1000 * self.correlation_time:
-            return None
+    def training_set(self) -> "_TrainingSet":
         u = torch.cat([self.standardise(chunk) for chunk in self._chunks(self.view, "train")])
         tensor, shape = self.standardise.tensor, self.moving.trusted.shape
         rows, columns = (tensor(difference_matrix(side).toarray()) for side in shape)

@@ -7,6 +7,7 @@ between samples that hardly overlap would measure a threshold, not a slope, and 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -66,10 +67,10 @@ def _weighted_sums(weights: torch.Tensor, maps: torch.Tensor) -> torch.Tensor:
     return (weights @ maps.flatten(1)).unflatten(1, maps.shape[1:])
 
 
-def _coefficients(products: np.ndarray) -> np.ndarray:
+def _coefficients(products: torch.Tensor) -> torch.Tensor:
     """Least squares from the (..., term, [term, feature]) products of a design."""
     terms = products.shape[-2]
-    return np.linalg.pinv(products[..., :terms], hermitian=True) @ products[..., terms:]
+    return torch.linalg.pinv(products[..., :terms], hermitian=True) @ products[..., terms:]
 
 
 class Regression:
@@ -88,7 +89,9 @@ class Regression:
         pilot_index = thinned(np.flatnonzero(near), int(np.clip(5e6 / pixels, 200, 20_000)))
         pilot = samples.read(pilot_index)
         self.mean_frame = pilot.mean(axis=0)
-        trend = fit_trend(samples, design, _transform(samples, pilot, design.matrix(pilot_index)))
+        trend = fit_trend(
+            samples, design, _transform(samples, pilot, design.matrix(pilot_index)), device
+        )
         focus = trend.focus() if samples.image else None
         self.window = _window(focus, samples.shape)
         self.focus = None if focus is None else focus[self.window]
@@ -116,19 +119,23 @@ class Regression:
             shares = [share**3 for share in Pointwise.shares]
             self.modes = principal_axes(u, most, shares, Pointwise.ridges)
         self.template_scales: Sequence[float] = TEMPLATE_SCALES if samples.image else [0]
+        roomy = self.trusted is None or bool(self.trusted.sum() >= 16)
+        self.learns = roomy and self.count("train") >= 400 * self.correlation_time
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.as_tensor(values, dtype=torch.float32, device=self.device)
 
     def _standardised(
         self, index: np.ndarray, frames: np.ndarray
-    ) -> tuple[np.ndarray, torch.Tensor]:
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         """The design's rows for the samples of `index`, and their standardised `frames`."""
-        terms = self.design.matrix(index)
+        terms = torch.as_tensor(self.design.matrix(index), device=self.device)
         return terms, self.trend.standardise(self._tensor(frames[:, *self.window]), terms)
 
     def _read(self, index: np.ndarray) -> torch.Tensor:
-        return torch.cat([self._standardised(*chunk)[1] for chunk in self.samples.chunks(index)])
+        return torch.cat(
+            [self._standardised(*chunk)[1] for chunk in self.samples.chunks(index, self.device)]
+        )
 
     def _correlation_time(self) -> float:
         """The geometric mean over the residuals' main components, weighted by their variance."""
@@ -152,6 +159,9 @@ class Regression:
         low, high = share_of(part, len(members), max(self.pixels, 200))
         return members[(self.progress[members] >= low) & (self.progress[members] < high)]
 
+    def count(self, part: Part) -> int:
+        return len(self._index(part))
+
     @torch.no_grad()
     def collect(self, features: Sequence[Features], part: Part) -> Collected:
         design, index = self.design, self._index(part)
@@ -159,12 +169,12 @@ class Regression:
         terms, parameters = len(design.powers), len(self.samples.names)
         # The products of [design terms, features] with the terms for all samples, and with
         # themselves for the near ones.
-        wide = np.zeros((self.blocks, terms, terms + len(ridge)))
-        close = np.zeros((self.blocks, terms + len(ridge), terms + len(ridge)))
-        rates = np.zeros((self.blocks, len(self.wanted), len(ridge)))
+        zeros = partial(torch.zeros, dtype=torch.float64, device=self.device)
+        wide = zeros((self.blocks, terms, terms + len(ridge)))
+        close = zeros((self.blocks, terms + len(ridge), terms + len(ridge)))
+        rates, slope_maps = zeros((self.blocks, len(self.wanted), len(ridge))), zeros(())
         matrix = design.matrix(index)
-        to_slopes = np.linalg.pinv(matrix.T @ matrix)[design.linear]
-        slope_maps = torch.zeros((), device=self.device)
+        to_slopes = wide.new_tensor(np.linalg.pinv(matrix.T @ matrix)[design.linear])
 
         def respond(chunk: tuple[np.ndarray, np.ndarray]) -> tuple[Any, ...]:
             rows_of_design, u = self._standardised(*chunk)
@@ -173,44 +183,44 @@ class Regression:
                 [family.project(maps) for maps in response]
                 for family, response in zip(features, responses, strict=True)
             ]
-            values, rate = (torch.cat(p, 1).cpu().numpy() for p in zip(*projected, strict=True))
+            values, rate = (torch.cat(p, 1) for p in zip(*projected, strict=True))
             maps, rate_maps = responses[0]
-            slopes = _weighted_sums(self._tensor(to_slopes @ rows_of_design.T), maps)
-            return values, rate, slopes + rate_maps[:parameters] * len(u) / len(index)
+            slopes = _weighted_sums((to_slopes @ rows_of_design.T).float(), maps)
+            table = torch.cat([rows_of_design, values.double()], dim=1)
+            return table, rate, slopes + rate_maps[:parameters] * len(u) / len(index)
 
         with parallel_map(self.device) as spread:
             for block in track(range(self.blocks), STAGES[part]):
                 own = index[self.block[index] == block]
                 for start in range(0, len(own), RUN):
                     run, rows = own[start : start + RUN], []
-                    for values, rate, slopes in spread(respond, self.samples.chunks(run)):
+                    for values, rate, slopes in spread(
+                        respond, self.samples.chunks(run, self.device)
+                    ):
                         rows.append(values)
                         rates[block] += rate * len(values) / len(own)
                         slope_maps = slope_maps + slopes
-                    table = np.hstack([design.matrix(run), np.concatenate(rows)])
+                    table = torch.cat(rows)
                     wide[block] += table[:, :terms].T @ table
-                    table = table[self.near[run]]
+                    table = table[np.flatnonzero(self.near[run])]
                     close[block] += table.T @ table
 
         # The jackknife's pseudo-values are each block's own estimate, even if it sees few values.
-        without = _coefficients(wide.sum(axis=0) - wide)
-        pseudo = pseudo_values(_coefficients(wide.sum(axis=0)), without)
+        without = _coefficients(wide.sum(0) - wide)
+        pseudo = pseudo_values(_coefficients(wide.sum(0)), without)
         wanted = (pseudo[:, self.wanted] + rates).swapaxes(1, 2)[:, None]
         scatters = close[:, terms:, terms:]
         for scatter, products, fitted in zip(scatters, close, without, strict=True):
             mixed = fitted.T @ (products[:terms, terms:] - products[:terms, :terms] @ fitted / 2)
             scatter -= mixed + mixed.T
-        moments = Moments(wanted[..., :parameters], scatters, close[:, 0, 0], ridge)
+        moments = Moments(wanted[..., :parameters], scatters, close[:, 0, 0].cpu().numpy(), ridge)
         return Collected(moments, slope_maps.cpu().numpy().astype(float), wanted[..., parameters:])
 
     def reliable(self, features: Sequence[Features], fits: Sequence[Fit]) -> int:
         return len(fits)
 
-    def training_set(self) -> "_TrainingSet | None":
+    def training_set(self) -> "_TrainingSet":
         index, parameters = self._index("train"), len(self.samples.names)
-        small = self.trusted is not None and self.trusted.sum() < 16
-        if small or len(index) < 400 * self.correlation_time:
-            return None
         # Blocks follow one another, so that the last samples, which validate, span all values.
         order = np.argsort(self.block[index], kind="stable")
         terms = self._tensor(self.design.matrix(index[order])[:, : 1 + parameters])

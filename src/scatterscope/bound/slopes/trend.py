@@ -1,8 +1,8 @@
 """How each pixel's mean and deviation change with known parameters, and where they do."""
 
 import dataclasses
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -30,24 +30,28 @@ class Trend:
     deviation: np.ndarray
     scale: np.ndarray
     evidence: np.ndarray
+    device: torch.device
 
     def crop(self, window: Window) -> "Trend":
         maps = (self.mean, self.deviation, self.scale, self.evidence)
-        return Trend(self.transform, *(values[..., *window] for values in maps))
+        mean, deviation, scale, evidence = (values[..., *window] for values in maps)
+        return Trend(self.transform, mean, deviation, scale, evidence, self.device)
 
     def with_fixed_deviation(self) -> "Trend":
         scale = np.zeros_like(self.scale)
         scale[0] = 1
         return dataclasses.replace(self, scale=scale)
 
-    def standardise(self, frames: torch.Tensor, terms: np.ndarray) -> torch.Tensor:
+    @cached_property
+    def _on_device(self) -> list[torch.Tensor]:
+        maps = self.mean, self.scale, self.deviation
+        return [torch.as_tensor(m, dtype=torch.float32, device=self.device) for m in maps]
+
+    def standardise(self, frames: torch.Tensor, terms: torch.Tensor) -> torch.Tensor:
         """u = (T − μ(θ))/σ(θ), for samples whose design rows are `terms`."""
-        mean, deviation = (
-            torch.tensordot(frames.new_tensor(terms), frames.new_tensor(coefficients), 1)
-            for coefficients in (self.mean, self.scale)
-        )
-        deviation = deviation.clamp_(min=0.1).mul_(frames.new_tensor(self.deviation))
-        return (self.transform(frames) - mean).div_(deviation)
+        *polynomials, deviation = self._on_device
+        mean, scale = (torch.tensordot(terms.float(), maps, 1) for maps in polynomials)
+        return self.transform(frames).sub_(mean).div_(scale.clamp_(min=0.1).mul_(deviation))
 
     def motion(self, terms: list[int]) -> np.ndarray:
         """(term, [a, b], row, column): a unit of each term changes u by a + b u."""
@@ -69,22 +73,27 @@ class Trend:
         return (z**2 * (z > 3.5)).sum(axis=0) * around
 
 
-def fit_trend(samples: Samples, design: Design, transform: Transform) -> Trend:
+def fit_trend(
+    samples: Samples, design: Design, transform: Transform, device: torch.device
+) -> Trend:
     """Regress the transformed samples on the design, and then the size of what is left."""
     pixels = samples.shape[0] * samples.shape[1]
     index = thinned(design.members, int(np.clip(1e8 / pixels, 1000, 40_000)))
     matrix = design.matrix(index)
     inverse = np.linalg.pinv(matrix.T @ matrix)
 
-    def chunks(description: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for piece, frames in track(samples.chunks(index), description):
-            values = transform(torch.as_tensor(frames)).flatten(1).double().numpy()
-            yield design.matrix(piece), values
+    def summed(description: str, about: torch.Tensor | None = None) -> np.ndarray:
+        """Each term's sum of the samples, or of their distances from the polynomial `about`."""
+        total = torch.zeros((len(inverse), pixels), dtype=torch.float64, device=device)
+        for piece, frames in track(samples.chunks(index, device), description):
+            terms = total.new_tensor(design.matrix(piece))
+            values = transform(torch.as_tensor(frames, device=device)).flatten(1).double()
+            total.addmm_(terms.T, values if about is None else (values - terms @ about).abs_())
+        return total.cpu().numpy()
 
-    mean = inverse @ sum(terms.T @ values for terms, values in chunks("Surveying the means"))
-    sizes = (terms.T @ np.abs(values - terms @ mean) for terms, values in chunks("Surveying noise"))
+    mean = inverse @ summed("Surveying the means")
     # A Gaussian's deviation is 1.25 times its mean absolute deviation.
-    sums = 1.25 * np.asarray(sum(sizes))
+    sums = 1.25 * summed("Surveying noise", torch.as_tensor(mean, device=device))
     spread, overall = inverse @ sums, sums[0] / len(index)
     live = overall > 1e-9 * np.abs(mean[0])
     if not live.any():
@@ -100,4 +109,4 @@ def fit_trend(samples: Samples, design: Design, transform: Transform) -> Trend:
     slopes = [mean[design.linear] / deviation.ravel(), scale[design.linear] / 0.75]
     evidence = (np.stack(slopes) / errors).reshape(-1, *samples.shape)
     shape = (-1, *samples.shape)
-    return Trend(transform, mean.reshape(shape), deviation, scale.reshape(shape), evidence)
+    return Trend(transform, mean.reshape(shape), deviation, scale.reshape(shape), evidence, device)

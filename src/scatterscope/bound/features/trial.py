@@ -1,0 +1,81 @@
+"""A trial of all features on the training part of the frames, to choose those worth their time.
+
+The part that later judges them is not touched, so the choice does not flatter the result.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from scatterscope.bound.choice import WORTHWHILE
+from scatterscope.bound.features.experiment import Experiment, is_image, local_modes
+from scatterscope.bound.features.fixed import ladder, pointwise_features
+from scatterscope.bound.features.local_maps import MARGIN, LocalMaps
+from scatterscope.bound.features.maps import Features
+from scatterscope.bound.features.products import Products
+from scatterscope.bound.information import Fit, cross_fit, information_scale
+from scatterscope.scene.modes import Modes
+
+#: The families of maps between pixels. Each is tried beside the ones before it.
+FAMILIES: list[type[LocalMaps]] = [Products]
+#: A gain of so many standard errors earns a family its test.
+HINT = 2
+#: Modes are given up if they surely hold less than this share of J, which its interval allows for.
+TRIFLE = 0.015
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """`enough` fixed modes hold all but a trifle of what the tried ones do.
+
+    `promising` are the families that add to them, and `hint` is what they probably add to J's
+    diagonal. `slope_maps` are those of the pointwise maps.
+    """
+
+    enough: Modes
+    promising: list[type[LocalMaps]]
+    hint: np.ndarray
+    slope_maps: np.ndarray
+
+
+def family_features(experiment: Experiment, family: type[LocalMaps], most: int) -> Features:
+    maps = family(experiment.stride).to(experiment.device)
+    modes = local_modes(experiment, MARGIN, family.CHANNELS, most)
+    return Features(maps, [modes], experiment.trusted)
+
+
+def _trifle(gain: Fit, scale: np.ndarray) -> bool:
+    return bool((np.diag(gain.fisher) + HINT * gain.error() < TRIFLE * scale).all())
+
+
+def try_features(experiment: Experiment, modes: Modes, learn: bool) -> Trial:
+    """Try the pointwise maps on `modes` and, to `learn`, every family."""
+    families = FAMILIES if learn and is_image(experiment) and experiment.learns else []
+    most = min(240, experiment.count("train") // 12)
+    features = [
+        pointwise_features(experiment, modes),
+        *(family_features(experiment, family, most) for family in families),
+    ]
+    collected, sizes = experiment.collect(features, "train"), ladder(len(modes.index))
+    joint = np.cumsum([len(family.ridge) for family in features])[1:].tolist()
+    fits = cross_fit(collected.moments, sizes + joint)
+    fixed, scale = fits[: len(sizes)], information_scale(fits[len(sizes) - 1 :])
+    gains = [after.less(before) for before, after in pairwise(fits[len(sizes) - 1 :])]
+    needed = next(
+        place
+        for place, fit in enumerate(fixed)
+        if all(_trifle(richer.less(fit), scale) for richer in fixed[place + 1 :])
+    )
+    return Trial(
+        # Twice as many show that the curve has levelled off.
+        modes.first(sizes[min(needed + 2, len(sizes) - 1)]),
+        [
+            family
+            for family, gain in zip(families, gains, strict=True)
+            if gain.assured(1 / scale, HINT) > WORTHWHILE
+            or (np.diag(gain.fisher) - (HINT + 1) * gain.error() > WORTHWHILE * scale).any()
+        ],
+        np.max([0 * scale, *(np.diag(gain.fisher) - gain.error() for gain in gains)], axis=0),
+        collected.slope_maps,
+    )
