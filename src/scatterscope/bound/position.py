@@ -86,7 +86,7 @@ def _with_features(
     # In a long recording, a trial on a few frames spares the rest the modes that hold nothing.
     is_long = experiment.count("all") > 4 * experiment.count("train")
     trial = try_features(experiment, experiment.modes, learn) if is_long else None
-    estimate = fit_fixed(experiment, trial and trial.enough)
+    estimate = fit_fixed(experiment, trial.enough if trial else None)
     if learn and _static_share(estimate.fit) <= MOST_STATIC:
         estimate = add_learned(experiment, estimate, seed, trial)
     # On a static pattern, what the finest features add may as well be what is left of the pattern.

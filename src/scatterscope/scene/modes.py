@@ -48,7 +48,8 @@ class Modes:
             (weights.shape[1], channels, self.rows.shape[1], self.columns.shape[1])
         )
         plan = self._plan(weights)
-        table[:, *plan.index] = weights.T
+        channel, row, column = plan.index
+        table[:, channel, row, column] = weights.T
         return plan.rows @ table @ plan.columns.T
 
 

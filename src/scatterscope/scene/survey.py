@@ -69,12 +69,12 @@ def survey(view: View, transform: Transform, description: str) -> Survey:
 
     for index in track(range(blocks), description):
         frames = range(index * len(view) // blocks, (index + 1) * len(view) // blocks)[:most]
-        group, origin, total = index % GROUPS, None, zeros(())
-        for chunk in view.chunks(frames):
+        group, origin, total = index % GROUPS, zeros(()), zeros(())
+        for number, chunk in enumerate(view.chunks(frames)):
             light = torch.as_tensor(chunk, device=view.device)
             brightness += light.sum(0) / (len(frames) * blocks)
             values = transform(light)
-            origin = values[:1].clone() if origin is None else origin
+            origin = origin if number else values[:1].clone()
             total = values.sub_(origin).sum(0, keepdim=True) + total
             products[group] += multiply(values)
         mean = total / len(frames)

@@ -13,8 +13,9 @@ def autocorrelations(
     between frames are shortened, which saves time.
     """
     times = np.arange(len(series)) if times is None else times
+    lags = lags or int(times[-1] - times[0] + 1)
     times = np.diff(times, prepend=times[0]).clip(max=lags).cumsum()
-    lags = int(min(times[-1] + 1, lags or np.inf))
+    lags = min(lags, int(times[-1] + 1))
     centred = series - series.mean(axis=0)
     filled = np.zeros((series.shape[1] + 1, times[-1] + 1), np.float32)
     filled[:-1, times], filled[-1, times] = (centred / (np.abs(centred).max(axis=0) + 1e-30)).T, 1

@@ -14,7 +14,8 @@ def _filters() -> torch.Tensor:
     squares = (offsets[:, None] ** 2 + offsets**2)[..., None]
     blurs = torch.exp(-squares / (2 * torch.tensor([0.1, 0.7, 1.3, 2.5]) ** 2))
     rings = torch.linalg.qr(blurs.flatten(0, 1)).Q.T.reshape(ROUND, *squares.shape[:2])
-    slope = functional.normalize(offsets * blurs[..., 1], dim=(0, 1))
+    slope = offsets * blurs[..., 1]
+    slope /= slope.norm()
     return torch.cat([rings, slope[None], slope.T[None]])[:, None]
 
 
