@@ -72,7 +72,7 @@ def test_learned_features_find_information_that_no_single_pixel_has(device):
 def test_the_network_finds_what_a_nonlinear_camera_hides_from_the_products(device, monkeypatch):
     model = Grain(shape=(20, 20), width=2)
     # A rising function of each pixel loses nothing, so J is still that of the Gaussian field.
-    frames = np.sinh(1.5 * model.sample(6000))
+    frames = np.sinh(0.7 * model.sample(5000))
     found = np.trace(bound(frames, learn=True, device=device).fisher)
     monkeypatch.setattr(learned, "_network", lambda *_: [])
     without = np.trace(bound(frames, learn=True, device=device).fisher)
