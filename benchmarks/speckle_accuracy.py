@@ -52,6 +52,14 @@ def cases():
     for life in (0.7, 5):
         flowing = speckle(400, 64, memory=np.exp(-0.5 / life))
         yield f"correlation time {life}", 1000 * flowing + 100, 1, 4, life
+    still = speckle(1, 64, seed=1)
+    for ratio in (0.3, 3):
+        contrast = np.hypot(1, ratio) / (1 + ratio)
+        name = f"correlation time 5, static speckle {ratio:g} times as bright"
+        yield name, 1000 * (flowing + ratio * still), contrast, 4, 5
+    bars = 1 + 0.6 * np.sign(np.sin(np.arange(256) / 3))
+    yield "bars, offset", 1000 * plain * bars + 100, 1, 4, None
+    yield "bars, correlation time 5", 1000 * flowing * bars[:64] + 100, 1, 4, 5
 
 
 def main():

@@ -92,6 +92,42 @@ def test_decorrelation_counts_frames_of_the_source(life, part):
     assert found.decorrelation_frames == pytest.approx(life, rel=0.05)
 
 
+@pytest.mark.parametrize("static", [0.3, 1, 3])
+def test_static_speckle_neither_lengthens_nor_hides_the_decorrelation(static):
+    found = measure_speckle(speckle(120, 64, life=3) + static * speckle(1, 128)[:, :64, :64] + 0.3)
+    assert found.decorrelation_frames == pytest.approx(3, rel=0.07)
+    assert found.static_share == pytest.approx(static**2 / (1 + static**2), abs=0.06)
+    assert not found.fixed_pattern
+
+
+def test_camera_noise_on_still_speckle_is_no_decorrelation():
+    light = 30 * np.random.default_rng(0).exponential(size=(64, 64)) + np.full((40, 1, 1), 5)
+    assert np.isnan(measure_speckle(np.random.default_rng(1).poisson(light)).decorrelation_frames)
+
+
+@pytest.mark.parametrize(
+    ("frames", "order", "life", "offset"), [(100, 1, 2, None), (12, 4, None, 100)]
+)
+def test_edges_in_the_light_do_not_pass_for_speckle(frames, order, life, offset):
+    bars = 1 + 0.6 * np.sign(np.sin(np.arange(96) / 3))
+    flicker = np.linspace(1000, 2000, frames)[:, None, None]
+    light = flicker * bars * speckle(frames, 96, order=order, life=life)
+    found = measure_speckle(light + 100, offset=offset)
+    assert found.fixed_pattern
+    assert found.contrast == pytest.approx(order**-0.5, rel=0.03)
+    assert found.grain_size == pytest.approx((3, 3), rel=0.03)
+    assert life is None or found.decorrelation_frames == pytest.approx(life, rel=0.05)
+
+
+@pytest.mark.parametrize("offset", [0, 100, 1000])
+def test_where_the_offset_is_in_doubt_the_answer_is_a_range_that_holds_the_contrast(offset):
+    blurred = speckle(80, 96, life=3).reshape(4, 20, 96, 96).mean(1)
+    found = measure_speckle(1000 * blurred + offset)
+    low, high = found.contrast_range
+    assert 0.99 * low < blurred.std() < 1.01 * high < 1.6 * low
+    assert f"contrast {low:.2f} to {high:.2f}" in found.summary()[0][1]
+
+
 def test_still_speckle_has_contrast_but_no_decorrelation():
     found = measure_speckle(np.repeat(speckle(1, 256), 6, 0))
     assert found.contrast == pytest.approx(1, rel=0.05)

@@ -11,7 +11,7 @@ CODES = {
         depends_on_sample_size different_preparation few_frames_for_basis few_grains
         interpolated_step label_unit lossy_compression mixed_files no_background
         no_better_than_mean no_information no_object no_response no_target not_recovered
-        not_speckle not_the_training_rows offset_uncertain only_seen_objects outside_training
+        not_speckle not_the_training_rows only_seen_objects outside_training
         refused step_too_large unusable_frames unusual_frames
     """,
     # The answer holds, under a condition that the user should check or could improve.
@@ -21,7 +21,8 @@ CODES = {
         drift dropped_frames faint_targets few_frames few_values forward_model_rejected
         half_turn_unknown half_written_frames ica_not_converged incomplete_recording
         labels_unchecked no_curve no_test_groups noise_floor_removed not_confident
-        not_decorrelated not_gamma pairs_left_out preparation_unknown repeated_frames saturation
+        not_decorrelated not_gamma offset_uncertain pairs_left_out preparation_unknown
+        repeated_frames saturation
         sequence_unchecked shrinkage slope_unknown smooth_background static_background
         static_pattern step_unchecked stored_background stray_frames stray_labels target_at_edge
         undersampled values_look_alike

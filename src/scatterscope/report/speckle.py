@@ -6,21 +6,23 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from scatterscope.core.digits import unit_symbol
 from scatterscope.frames.binning import bin_frames
 from scatterscope.report.plot import Plot, map_plot
 from scatterscope.speckle.result import Speckle
+from scatterscope.speckle.static import LEAST_SHARE
 
 #: Maps are averaged down to this many points a side, which keeps their CSV files small.
 MAP_POINTS = 192
 
 
 def plots(result: Speckle) -> list[Plot]:
-    figures = [_contrast(result), _grain(result), _law(result), _spectrum(result)]
-    return [*figures, _decay(result)] if result.frames > 1 else figures
+    decay = [_decay(result)] if result.frames > 1 else []
+    return [_contrast(result), _grain(result), _law(result), *decay, _spectrum(result)]
 
 
 def _unit(result: Speckle) -> str:
-    return result.unit.replace("um", "µm")
+    return unit_symbol(result.unit)
 
 
 def _coarse(image: np.ndarray) -> np.ndarray:
@@ -32,7 +34,8 @@ def _contrast(result: Speckle) -> Plot:
     return map_plot(
         "contrast",
         "Contrast",
-        "Standard deviation over mean nearby, camera noise included. Unlit parts are blank.",
+        "Standard deviation over mean around each place, camera noise included. Even speckle "
+        "gives an even map. Unlit parts are blank.",
         _coarse(result.contrast_map),
         "contrast",
         extent=(0, width, height, 0),
@@ -59,10 +62,14 @@ def _grain(result: Speckle) -> Plot:
             label = f"{axis}: {size:.3g} {_unit(result)}"
             axes.plot(cut["lag"], cut["autocovariance"], ".-", label=label)
         axes.axhline(0.5, color="grey", linestyle=":")
-        axes.set(xlabel=f"lag ({_unit(result)})", ylabel="intensity autocovariance")
+        axes.set(xlabel=f"distance ({_unit(result)})", ylabel="intensity correlation")
         axes.legend()
 
-    return Plot("grain", "Grain", "The grain size is the full width at half height.", data, paint)
+    caption = (
+        "How alike the intensities of two points are, against their distance. The grain size is "
+        "the full width at the dotted line."
+    )
+    return Plot("grain", "Grain size", caption, data, paint)
 
 
 def _law(result: Speckle) -> Plot:
@@ -79,8 +86,11 @@ def _law(result: Speckle) -> Plot:
         )
         axes.legend()
 
-    caption = "Intensity over its envelope, and the gamma law with the same contrast."
-    return Plot("intensity-law", "Intensity law", caption, data, paint)
+    caption = (
+        "The histogram of the intensity over its local mean. The line is that of a sum of N "
+        "independent speckle patterns, with the same contrast."
+    )
+    return Plot("intensity-law", "Distribution of the intensity", caption, data, paint)
 
 
 def _spectrum(result: Speckle) -> Plot:
@@ -88,11 +98,14 @@ def _spectrum(result: Speckle) -> Plot:
     return map_plot(
         "spectrum",
         "Power spectrum",
-        "The mean power spectrum of the intensity: the autocorrelation of the light in the pupil.",
+        "The mean power spectrum of the intensity. Speckle that the pixels resolve fades out "
+        "before the edges, and any level floor there is camera noise.",
         np.log10((power / power.max()).clip(1e-8)),
         "log10 power",
         extent=(-limit, limit, limit, -limit),
         axis_labels=(f"x frequency (1/{_unit(result)})", f"y frequency (1/{_unit(result)})"),
+        check=True,
+        bar_label="log₁₀ of power over its peak",
     )
 
 
@@ -111,7 +124,10 @@ def _decay(result: Speckle) -> Plot:
             xlabel="distance (µm)" if z_step else "lag (frames)", ylabel="intensity correlation"
         )
 
-    caption = (
-        "The axial size is twice the distance to half height." if z_step else "The line marks 1/e."
+    caption = "How alike two frames are, against how far apart they are. " + (
+        "The axial size is twice the distance at which the curve meets the dotted line."
+        if z_step
+        else "The decorrelation time is where the curve meets the dotted line, at 1/e."
     )
+    caption += " The static part is left out." * (result.static_share > LEAST_SHARE)
     return Plot("decorrelation", "Decorrelation", caption, data, paint)

@@ -20,6 +20,21 @@ def offset_doubt(order: float, gamma_like: bool = False) -> float:
     return float(np.clip((0.012 if gamma_like else 0.13) * (order - 1), 0, 0.35))
 
 
+def contrast_range(
+    contrast: float, offset: float, light: float, darkest: float
+) -> tuple[float, float]:
+    """The contrasts that the doubt on an estimated offset allows, for this mean `light` above it.
+
+    No offset lies above the `darkest` counts, and a camera's does not lie below zero.
+    """
+    doubt = offset_doubt(contrast**-2) * light
+    below, above = (
+        min(doubt, offset) if offset >= 0 else doubt,
+        min(doubt, max(darkest - offset, 0)),
+    )
+    return contrast * light / (light + below), contrast * light / (light - above)
+
+
 def find_offset(
     counts: np.ndarray, envelope: np.ndarray, noise_share: float, dark_noise: float
 ) -> float:

@@ -1,10 +1,12 @@
-"""One pass over a stack, for all of its speckle statistics."""
+"""All of a stack's speckle statistics, in one pass, or in two behind a fixed pattern."""
 
+import dataclasses
 import math
 
 import numpy as np
 import torch
 
+from scatterscope.core.digits import number
 from scatterscope.core.errors import InputError, require_range
 from scatterscope.core.findings import Finding
 from scatterscope.core.progress import track
@@ -13,9 +15,10 @@ from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.scene.screen import screen
 from scatterscope.speckle.correlation import PowerSum, Spatial, decay_time, half_width, over_frames
 from scatterscope.speckle.envelope import local_mean, scaled
-from scatterscope.speckle.law import histogram, offset_doubt
-from scatterscope.speckle.normalise import Normaliser, fit_normaliser
+from scatterscope.speckle.law import DARK_END, contrast_range, histogram
+from scatterscope.speckle.normalise import Normaliser, fit_normaliser, over_pattern
 from scatterscope.speckle.result import Speckle
+from scatterscope.speckle.static import UNRESOLVED, has_fixed_pattern, settled_level
 
 SAMPLE_PIXELS = 2**22
 BLOCK_PIXELS = 2**19
@@ -54,20 +57,69 @@ class Traces:
             store[times] = part.flatten(1)[: len(times), self.pixels].cpu().numpy()
 
 
-def _normaliser(
+class Sums:
+    """One pass over the frames. `moments` are each pixel's count, sum and sum of squares."""
+
+    def __init__(self, frames: PreparedFrames, normalise: Normaliser, sample: torch.Tensor) -> None:
+        count, rows, columns = frames.shape
+        power = PowerSum((rows, columns), normalise.smoother.grain)
+        self.normalise = normalise
+        self.traces = Traces(frames.index, normalise.envelope(sample)[1])
+        self.moments = sample.new_zeros((3, rows, columns), dtype=torch.float64)
+        total = torch.zeros_like(self.moments[0])
+        block = max(1, BLOCK_PIXELS // (rows * columns))
+        starts = range(0, count, block)
+        for start in track(starts, "Measuring speckle", len(starts)):
+            counts = torch.from_numpy(frames.read(start, start + block)).to(sample.device)
+            total += counts.sum(0)
+            fluctuation, lit = normalise(counts)
+            power.add(fluctuation, lit)
+            self.traces.add(start, fluctuation, lit)
+            self.moments[0] += lit.sum(0) * (len(fluctuation) / len(lit))
+            self.moments[1] += fluctuation.sum(0)
+            self.moments[2] += fluctuation.square_().sum(0)
+        self.mean, self.spatial = (total / count).to(sample), power.result()
+        if not self.spatial.variance > 0:
+            raise InputError(f"{frames.name}: shows no speckle. Choose a --region that has some.")
+        self.correlation = over_frames(self.traces.values, self.traces.lit, self.spatial)
+        self.level = settled_level(self.correlation)
+
+
+def _known_offset(
     frames: PreparedFrames, sample: torch.Tensor, offset: float | None
-) -> tuple[Normaliser, str]:
-    source = "estimated" if offset is None else "given"
+) -> tuple[float | None, str]:
+    """The offset, unless it is to be found from `sample`, and where it comes from."""
+    if offset is not None:
+        return offset, "given"
     # A background that is itself speckle, and not a dark frame, leaves light on both sides of zero.
-    if offset is None and frames.background is not None and (sample < 0).float().mean() < 0.2:
-        offset, source = 0.0, "background"
-    if offset is None and frames.bin > 1:
+    if frames.background is not None and (sample < 0).float().mean() < 0.2:
+        return 0.0, "background"
+    if frames.bin > 1:
         # Binning averages away the dark pixels that show the offset.
         fine = _sample(frames, sample.device, binned=False)
         offset = fit_normaliser(frames.name, fine, None).offset
+    return offset, "estimated"
+
+
+def _speckle_alone(frames: PreparedFrames, sample: torch.Tensor, offset: float | None) -> Sums:
+    """The sums over a smooth envelope or, behind a fixed pattern, over each pixel's own mean."""
     bad = frames.bad_pixels
     good = sample.new_tensor(~bad) if bad.any() else None
-    return fit_normaliser(frames.name, sample, offset, good), source
+    smooth = Sums(frames, fit_normaliser(frames.name, sample, offset, good), sample)
+    if not has_fixed_pattern(smooth.traces.values, smooth.traces.lit):
+        return smooth
+    normalise = over_pattern(frames.name, smooth.normalise, sample, smooth.mean, offset)
+    own = Sums(frames, normalise, sample)
+    # A beam that moves is followed only by the smooth envelope, and leaves a positive level here.
+    if not own.level < 0:
+        return smooth
+    # The mean of n independent patterns makes their correlation rest at −1/(n − 1), and lowers a
+    # variance V of the gamma law to V (n − 1)/(n + V).
+    patterns, seen = 1 - 1 / own.level, own.spatial.variance
+    if patterns - 1 < 2 * seen:
+        return smooth
+    own.spatial = dataclasses.replace(own.spatial, variance=seen * patterns / (patterns - 1 - seen))
+    return own
 
 
 def measure(
@@ -87,45 +139,36 @@ def measure(
     if offset is not None:
         require_range("--offset", offset)
     frames = screen(frames)
-    count, rows, columns = frames.shape
+    count = len(frames)
     if z_step is not None:
         require_range("--z-step", z_step, 0, exclusive=True)
         require_range(f"{frames.name}: the number of planes in a z-stack", count, 3)
     sample = _sample(frames, device)
-    normalise, offset_source = _normaliser(frames, sample, offset)
-
-    power = PowerSum((rows, columns), normalise.smoother.grain)
-    traces = Traces(frames.index, normalise.envelope(sample)[1])
-    moments = sample.new_zeros((3, rows, columns), dtype=torch.float64)
-    block = max(1, BLOCK_PIXELS // (rows * columns))
-    starts = range(0, count, block)
-    for start in track(starts, "Measuring speckle", len(starts)):
-        counts = torch.from_numpy(frames.read(start, start + block)).to(device)
-        fluctuation, lit = normalise(counts)
-        power.add(fluctuation, lit)
-        traces.add(start, fluctuation, lit)
-        moments[0] += lit.sum(0) * (len(fluctuation) / len(lit))
-        moments[1] += fluctuation.sum(0)
-        moments[2] += fluctuation.square_().sum(0)
-    spatial = power.result()
-    if not spatial.variance > 0:
-        raise InputError(f"{frames.name}: shows no speckle. Choose a --region that has some.")
+    known, offset_source = _known_offset(frames, sample, offset)
+    sums = _speckle_alone(frames, sample, known)
+    normalise, spatial, moments, step = sums.normalise, sums.spatial, sums.moments, sums.traces.step
+    contrast = math.sqrt(spatial.variance)
 
     values, envelope = normalise.lit_pixels(sample)
     light = (values - normalise.offset) / (envelope - normalise.offset)
     density, misfit = histogram(light / light.mean(), 1 / spatial.variance)
-    correlation = over_frames(traces.values, traces.lit, spatial)
-    decay = decay_time(correlation) * traces.step
-    axial = math.nan if z_step is None else 2 * half_width(correlation) * traces.step * z_step
-    patterns = max(1, count / max(1, 2 * decay / traces.step)) if decay > 0 else 1
+    level = 0.0 if math.isnan(sums.level) else sums.level
+    correlation = (sums.correlation - level) / (1 - level)
+    decay = decay_time(correlation) * step
+    axial = math.nan if z_step is None else 2 * half_width(correlation) * step * z_step
+    patterns = max(1, count / max(1, 2 * decay / step)) if decay > 0 else 1
     pixel = frames.bin * scale.per_pixel
-    findings = _findings(spatial, float(moments[0].sum()), misfit)
+    findings = _findings(spatial, float(moments[0].sum()), misfit, frames.bin)
+    ends = contrast, contrast
     if offset_source == "estimated":
-        findings += _offset_findings(spatial.variance, normalise.offset)
+        above, darkest = envelope.mean() - normalise.offset, np.quantile(values, DARK_END)
+        ends = contrast_range(contrast, normalise.offset, float(above), float(darkest))
+        findings += _offset_findings(contrast, ends, normalise.offset)
     if count > 1:
         findings += _lag_findings(correlation, decay if z_step is None else axial, z_step is None)
     return Speckle(
-        contrast=math.sqrt(spatial.variance),
+        contrast=contrast,
+        contrast_range=ends,
         grain_size=scaled(spatial.grain, pixel),
         unit=scale.unit,
         gamma_order=1 / spatial.variance,
@@ -133,6 +176,8 @@ def measure(
         decorrelation_frames=decay if z_step is None else math.nan,
         axial_size=axial,
         depth_of_field=axial / scale.magnification**2,
+        static_share=float(np.clip(sums.level, 0, 1)),
+        fixed_pattern=normalise.follows,
         offset=normalise.offset,
         offset_source=offset_source,
         noise_share=spatial.noise / (spatial.noise + spatial.variance),
@@ -140,7 +185,7 @@ def measure(
         frames=count,
         scale=str(scale),
         pixel=pixel,
-        lag_step=traces.step,
+        lag_step=step,
         contrast_map=_contrast_map(moments, normalise, patterns),
         autocovariance=spatial.autocovariance,
         spectrum=spatial.spectrum,
@@ -170,7 +215,7 @@ def _contrast_map(moments: torch.Tensor, normalise: Normaliser, patterns: float)
     return contrast.where(moments[0] > moments[0].max() / 4, math.nan).float().cpu().numpy()
 
 
-def _findings(spatial: Spatial, lit_pixels: float, misfit: float) -> list[Finding]:
+def _findings(spatial: Spatial, lit_pixels: float, misfit: float, binning: int) -> list[Finding]:
     findings = []
     x, y = spatial.grain
     grains = lit_pixels / (x * y)
@@ -181,10 +226,12 @@ def _findings(spatial: Spatial, lit_pixels: float, misfit: float) -> list[Findin
             "larger region."
         )
         findings.append(Finding("few_grains", message))
-    if min(x, y) < 2:
+    if round(min(x, y), 1) < 2:
         message = (
             f"The grain is {min(x, y):.2g} pixels of these frames. Under 2, pixels average the "
-            "speckle, which lowers its contrast and widens its grain. Magnify more, or bin less."
+            "speckle, which lowers its contrast and widens its grain. "
+        ) + (
+            "Bin less, or magnify more." if binning > 1 else "Magnify more, or close the aperture."
         )
         findings.append(Finding("undersampled", message))
     if misfit > 0.05:
@@ -197,14 +244,17 @@ def _findings(spatial: Spatial, lit_pixels: float, misfit: float) -> list[Findin
     return findings
 
 
-def _offset_findings(variance: float, offset: float) -> list[Finding]:
-    doubt = offset_doubt(1 / variance)
+def _offset_findings(contrast: float, ends: tuple[float, float], offset: float) -> list[Finding]:
+    low, high = (number(end, digits=2) for end in ends)
     message = (
-        f"Speckle of this contrast has few dark pixels, so the offset of {offset:.4g} counts is "
-        f"uncertain, and with it the contrast by up to {doubt:.0%}. Give dark frames as "
-        "--background, or their level as --offset."
+        f"Speckle of this contrast has too few dark pixels to show the camera's dark level. With "
+        f"the estimate of {offset:.4g} counts in doubt, the contrast may lie anywhere from {low} "
+        "to"
+        f"{high}. Give that level as --offset, or dark frames as --background."
     )
-    return [Finding("offset_uncertain", message)] if doubt > 0.1 else []
+    return [Finding("offset_uncertain", message)] * (
+        max(contrast - ends[0], ends[1] - contrast) > 0.1 * contrast
+    )
 
 
 def _lag_findings(correlation: np.ndarray, measured: float, in_time: bool) -> list[Finding]:
@@ -214,10 +264,11 @@ def _lag_findings(correlation: np.ndarray, measured: float, in_time: bool) -> li
             "speckle's decay is not measured. It is static, or needs a longer stack."
         )
         return [Finding("not_decorrelated", message)]
-    if correlation[1] < (0.05 if in_time else 0.5):
+    if correlation[1] < (UNRESOLVED if in_time else 0.5):
         message = (
-            f"Successive frames correlate at only {correlation[1]:.2f}, so the decay is too fast "
-            "for this stack and the figure is an upper limit. Take frames closer together."
+            f"Successive frames correlate at only {max(0, correlation[1]):.2f}, so the decay is "
+            "too"
+            "fast for this stack, and only an upper limit is known. Take frames closer together."
         )
         return [Finding("decay_unresolved", message)]
     return []

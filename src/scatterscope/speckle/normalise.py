@@ -9,7 +9,14 @@ import torch
 
 from scatterscope.core.errors import InputError
 from scatterscope.speckle.correlation import PowerSum, Spatial
-from scatterscope.speckle.envelope import ENVELOPE_GRAINS, Pair, Smoother, local_mean, scaled
+from scatterscope.speckle.envelope import (
+    ENVELOPE_GRAINS,
+    LIT_SHARE,
+    Pair,
+    Smoother,
+    local_mean,
+    scaled,
+)
 from scatterscope.speckle.law import DARK_END, find_offset
 
 #: At most this many pixels enter a quantile or a histogram.
@@ -22,17 +29,25 @@ _NARROW = 30
 class Normaliser:
     """`shared` is one (envelope, lit) for all frames, or None if each frame has its own.
 
-    `good` is 0 at the pixels that show no light, if there are any.
+    `good` is 0 at the pixels that show no light, if there are any. A shared envelope that
+    `follows` is scaled to the brightness of each frame.
     """
 
     smoother: Smoother
     offset: float
     good: torch.Tensor | None = None
     shared: tuple[torch.Tensor, torch.Tensor] | None = None
+    follows: bool = False
 
     def envelope(self, frames: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         envelope, lit = self.shared or self.smoother(frames)
-        return envelope, lit if self.good is None else lit * self.good
+        lit = lit if self.good is None else lit * self.good
+        if self.follows:
+            now, usual = (
+                ((part - self.offset) * lit).sum((1, 2), True) for part in (frames, envelope)
+            )
+            envelope = self.offset + (envelope - self.offset) * (now / usual).clamp(min=1e-3)
+        return envelope, lit
 
     def __call__(self, frames: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The normalised intensity less 1, which is 0 where it is not lit, and where it is lit."""
@@ -78,7 +93,7 @@ def fit_normaliser(
         raise InputError(
             f"{name}: the frames are uniform, so they hold no speckle. Check the file."
         )
-    few = sample[:: max(1, sample.numel() // 2**20)]
+    few = _few(sample)
     # The smoothing must be wider than the grain, which it helps to find. Rising from below stops at
     # the speckle, where falling from above could stop at the envelope. It is kept narrow for now,
     # as what a wide one leaves of the envelope can outweigh speckle of low contrast.
@@ -103,6 +118,32 @@ def fit_normaliser(
         if remainder.plateau < max(0.02 * remainder.variance, own.plateau) and shared[1].any():
             normaliser = steady
 
+    return _with_offset(name, normaliser, sample, spatial, offset)
+
+
+def over_pattern(
+    name: str, smooth: Normaliser, sample: torch.Tensor, mean: torch.Tensor, offset: float | None
+) -> Normaliser:
+    """The normaliser whose envelope is each pixel's own `mean` counts, in place of a smooth one."""
+    floor = min(smooth.offset, smooth.smoother.floor)
+    least = LIT_SHARE * float(np.quantile(_thinned(mean - floor), 0.99))
+    shared = mean.clamp(min=floor + least)[None], (mean - floor > least).to(mean)[None]
+    normaliser = dataclasses.replace(smooth, offset=floor, shared=shared, follows=True)
+    spatial = normaliser.spatial(_few(sample))
+    smoother = dataclasses.replace(
+        smooth.smoother, grain=_usable(spatial.grain, smooth.smoother.grain)
+    )
+    normaliser = dataclasses.replace(normaliser, smoother=smoother)
+    return _with_offset(name, normaliser, sample, spatial, offset)
+
+
+def _few(sample: torch.Tensor) -> torch.Tensor:
+    return sample[:: max(1, sample.numel() // 2**20)]
+
+
+def _with_offset(
+    name: str, normaliser: Normaliser, sample: torch.Tensor, spatial: Spatial, offset: float | None
+) -> Normaliser:
     counts, envelope = normaliser.lit_pixels(sample)
     if len(counts) < 64 or not spatial.variance > 0:
         raise InputError(
@@ -110,7 +151,7 @@ def fit_normaliser(
         )
     if offset is None:
         share = spatial.noise / (spatial.noise + spatial.variance)
-        offset = find_offset(counts, envelope, share, _dark_noise(few) if share else 0.0)
+        offset = find_offset(counts, envelope, share, _dark_noise(_few(sample)) if share else 0.0)
     elif offset >= envelope.min():
         raise InputError(
             f"{name}: the offset of {offset:g} counts is not below the light, whose mean falls to "
