@@ -119,6 +119,15 @@ def test_edges_in_the_light_do_not_pass_for_speckle(frames, order, life, offset)
     assert life is None or found.decorrelation_frames == pytest.approx(life, rel=0.05)
 
 
+def test_speckle_that_changes_among_few_modes_keeps_its_full_contrast():
+    random, pupil = np.random.default_rng(0), np.hypot(*np.meshgrid(*[fft.fftfreq(96)] * 2)) < 0.17
+    modes = fft.ifft2(random.normal(size=(4, 96, 96, 2)) @ [1, 1j] * pupil)
+    found = measure_speckle(
+        np.abs(np.tensordot(np.exp(7j * random.random((40, 4))), modes, 1)) ** 2
+    )
+    assert found.contrast == pytest.approx(1, rel=0.04)
+
+
 @pytest.mark.parametrize("offset", [0, 100, 1000])
 def test_where_the_offset_is_in_doubt_the_answer_is_a_range_that_holds_the_contrast(offset):
     blurred = speckle(80, 96, life=3).reshape(4, 20, 96, 96).mean(1)

@@ -44,7 +44,8 @@ def demo(
     )
     message = (
         f"These frames are simulated: a square mirror behind a medium of optical thickness "
-        f"{THICKNESS}. For your own, run as for these: scatterscope bound static.npy "
+        f"{THICKNESS}. To repeat this from the saved frames, as you would for your own, run: "
+        "scatterscope bound static.npy "
         f"--background background.npy --pixel-size {pixel_size}"
     )
     result = dataclasses.replace(result, findings=(Finding("simulated", message), *result.findings))

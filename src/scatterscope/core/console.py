@@ -3,11 +3,11 @@
 import codecs
 import io
 import sys
+import textwrap
 import unicodedata
 from typing import TYPE_CHECKING
 
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 if TYPE_CHECKING:
@@ -22,17 +22,18 @@ SPELLINGS |= dict.fromkeys("−–—━", "-") | {"≈": "~", "≤": "<=", "≥
 def print_result(result: "Result", out: object = None) -> None:
     """The answer, the other rows, where the result was written, and the findings by rank."""
     (label, answer), *rows = result.rows()
-    table = Table(box=None, show_header=False, pad_edge=False)
-    table.add_column(style="cyan")
-    table.add_column(overflow="fold")
-    for name, text in [*rows, *([("Written to", str(out))] if out else [])]:
-        table.add_row(Text(name), Text(text))
-    console = Console(highlight=False)
+    rows += [("Written to", str(out))] * bool(out)
+    # The terminal wraps findings itself, so a command in one can be copied whole.
+    console = Console(highlight=False, soft_wrap=True)
     console.print(Text(result.title, "bold"))
-    console.print(Text.assemble((f"{label}: ", "bold cyan"), (answer, "bold")))
-    if table.row_count:
-        console.print()
-        console.print(table)
+    console.print(Text.assemble((f"{label}: ", "bold cyan"), (answer, "bold"), "\n" * bool(rows)))
+    indent = min(max((len(name) for name, _ in rows), default=0) + 2, console.width // 2)
+    for name, text in rows:
+        width = max(1, console.width - indent)
+        lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
+        gap = "\n" + " " * indent
+        start = " " * (indent - len(name)) if len(name) + 2 <= indent else gap
+        console.print(Text.assemble((name, "cyan"), start, gap.join(lines)))
     for finding in result.findings:
         heading = f"{finding.heading}: ", STYLES[finding.rank]
         console.print(Text.assemble("\n", heading, finding.message))

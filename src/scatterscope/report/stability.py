@@ -46,10 +46,10 @@ def _pair(result: Stability, index: int) -> list[Plot]:
 
     captions = (
         "The scatter left after averaging. It falls as 1/√time while noise dominates, and rises "
-        "once drift does. The band is its"
+        "once drift does. The band is its "
         "95% interval.",
         "The mean square of the change over each lag. Noise alone is level. Diffusion adds a "
-        "slope of 1, and steady drift one of"
+        "slope of 1, and steady drift one of "
         "2.",
     )
     return [

@@ -42,6 +42,8 @@ def _numbers(values: np.ndarray) -> list[str]:
 
 
 def _cells(column: pd.Series) -> list[str]:
+    if column.dtype.kind in "iu" and not column.hasnans:
+        return [f"{cell:,}" for cell in column]
     if column.dtype.kind in "iuf":
         return _numbers(column.to_numpy(float, na_value=np.nan))
     return [

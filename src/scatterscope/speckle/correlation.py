@@ -30,6 +30,10 @@ class Spatial:
     autocovariance: np.ndarray
     spectrum: np.ndarray
 
+    @property
+    def noise_share(self) -> float:
+        return self.noise / (self.noise + self.variance)
+
 
 class PowerSum:
     """Sums the power spectra of fluctuations and of their weights, for an unbiased covariance."""

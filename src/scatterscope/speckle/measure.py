@@ -18,7 +18,7 @@ from scatterscope.speckle.envelope import local_mean, scaled
 from scatterscope.speckle.law import DARK_END, contrast_range, histogram
 from scatterscope.speckle.normalise import Normaliser, fit_normaliser, over_pattern
 from scatterscope.speckle.result import Speckle
-from scatterscope.speckle.static import UNRESOLVED, has_fixed_pattern, settled_level
+from scatterscope.speckle.static import UNRESOLVED, has_fixed_pattern, is_speckle, settled_level
 
 SAMPLE_PIXELS = 2**22
 BLOCK_PIXELS = 2**19
@@ -111,7 +111,8 @@ def _speckle_alone(frames: PreparedFrames, sample: torch.Tensor, offset: float |
     normalise = over_pattern(frames.name, smooth.normalise, sample, smooth.mean, offset)
     own = Sums(frames, normalise, sample)
     # A beam that moves is followed only by the smooth envelope, and leaves a positive level here.
-    if not own.level < 0:
+    pattern = smooth.normalise.spatial(smooth.mean[None])
+    if not own.level < 0 or is_speckle(pattern, own.spatial):
         return smooth
     # The mean of n independent patterns makes their correlation rest at −1/(n − 1), and lowers a
     # variance V of the gamma law to V (n − 1)/(n + V).
@@ -180,7 +181,7 @@ def measure(
         fixed_pattern=normalise.follows,
         offset=normalise.offset,
         offset_source=offset_source,
-        noise_share=spatial.noise / (spatial.noise + spatial.variance),
+        noise_share=spatial.noise_share,
         lit_share=float(moments[0].mean()) / count,
         frames=count,
         scale=str(scale),
@@ -249,7 +250,7 @@ def _offset_findings(contrast: float, ends: tuple[float, float], offset: float) 
     message = (
         f"Speckle of this contrast has too few dark pixels to show the camera's dark level. With "
         f"the estimate of {offset:.4g} counts in doubt, the contrast may lie anywhere from {low} "
-        "to"
+        "to "
         f"{high}. Give that level as --offset, or dark frames as --background."
     )
     return [Finding("offset_uncertain", message)] * (
@@ -267,7 +268,7 @@ def _lag_findings(correlation: np.ndarray, measured: float, in_time: bool) -> li
     if correlation[1] < (UNRESOLVED if in_time else 0.5):
         message = (
             f"Successive frames correlate at only {max(0, correlation[1]):.2f}, so the decay is "
-            "too"
+            "too "
             "fast for this stack, and only an upper limit is known. Take frames closer together."
         )
         return [Finding("decay_unresolved", message)]

@@ -150,7 +150,7 @@ def _with_offset(
             f"{name}: too few pixels are lit by speckle to measure it. Choose a lit --region."
         )
     if offset is None:
-        share = spatial.noise / (spatial.noise + spatial.variance)
+        share = spatial.noise_share
         offset = find_offset(counts, envelope, share, _dark_noise(_few(sample)) if share else 0.0)
     elif offset >= envelope.min():
         raise InputError(

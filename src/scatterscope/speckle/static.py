@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
-from scatterscope.speckle.correlation import decay_time
+from scatterscope.speckle.correlation import Spatial, decay_time
 
 #: A static part with less of the variance changes the contrast by under 1%.
 LEAST_SHARE = 0.02
 #: Between the growth of 1 behind a fixed pattern, and that of at most 1/2 on static speckle.
 PATTERN_GROWTH = 0.75
+#: Widths within this factor of each other are those of one speckle.
+SAME_GRAIN = 1.35
 #: Successive frames that correlate less than this show nothing of the decay.
 UNRESOLVED = 0.05
 
@@ -38,6 +40,18 @@ def has_fixed_pattern(traces: np.ndarray, lit: np.ndarray) -> bool:
     growth *= (1 + columns[1].mean()) / columns[2].mean()
     variance = np.square(traces).sum() / lit.sum()
     return bool(static > LEAST_SHARE * variance and growth > PATTERN_GROWTH * static)
+
+
+def is_speckle(pattern: Spatial, changing: Spatial) -> bool:
+    """Whether a fixed pattern has the grain of the changing speckle, and so is part of it.
+
+    Light that changes among few modes, as in a fibre, leaves such a pattern in its mean.
+    """
+    if not pattern.variance > 0:
+        return False
+    alike = np.abs(np.log(np.divide(pattern.grain, changing.grain))) < math.log(SAME_GRAIN)
+    # Gain that differs from pixel to pixel passes for noise, and leaves the grain as it is.
+    return bool(alike.all()) and pattern.noise_share < changing.noise_share + 0.2
 
 
 def settled_level(correlation: np.ndarray) -> float:
