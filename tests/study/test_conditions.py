@@ -51,6 +51,7 @@ def test_the_exposure_with_the_lower_bound_is_told_from_a_repeat(study, scans, d
     result = study(spec, tmp_path / "out", device=device)
     truth = [true_bound(5, photons) for photons in (5000, 5000, 20_000)]
     assert result.table["crb"].tolist() == pytest.approx(truth, rel=0.1)
+    assert "µm at best, with exposure long." in result.summary()[0][1]
     compared = pd.read_csv(tmp_path / "out" / "comparisons.csv")
     assert compared["differ"].tolist() == ["not shown", "yes", "yes"]
     assert compared["ratio_low"][1] < truth[2] / truth[0] < compared["ratio_high"][1]

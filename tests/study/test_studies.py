@@ -112,7 +112,9 @@ def test_a_search_scores_its_trials_on_held_out_frames(study, finished):
         "bench.thickness": 0,
         "search.space.learning_rate": [1e-7, 3e-3],
     }
-    table = study(spec, cache=f"{finished[0]}.cache").table
+    search = study(spec, cache=f"{finished[0]}.cache")
+    assert search.summary()[0][1].startswith("learning_rate 0.003, with a score of ")
+    table = search.table
     assert table["budget"].tolist() == [0.2, 0.2, 1, 1]
     assert table.loc[table["best"], "learning_rate"].item() == 3e-3
     # One layer of 64 nodes on 16×16 pixels, and 13 classes for each of x and y.

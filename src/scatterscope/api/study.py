@@ -78,6 +78,7 @@ def run_study(
                     record,
                     settings=checked.settings,
                     inputs=checked.input_hashes,
+                    axes=checked.spec.axes,
                     texts=checked.spec.text_axes,
                     figures=checked.figures,
                 )

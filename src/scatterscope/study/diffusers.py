@@ -15,7 +15,7 @@ from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import InputError, require_choice
 from scatterscope.core.units import Scale
 from scatterscope.frames.loading import load_frames
-from scatterscope.frames.stack import open_stack
+from scatterscope.frames.opening import open_stack
 from scatterscope.frames.writers import write_stack
 from scatterscope.reconstruct.evaluation import evaluate
 from scatterscope.reconstruct.model import Reconstructor

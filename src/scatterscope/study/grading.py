@@ -143,8 +143,8 @@ def accuracy(
     unlikely = ratios.min(1) < 1 - 4 / np.sqrt(2 * graded.positions["frames"].min())
     message = (
         "At some position the estimates scatter far less than the bound allows. An estimator that "
-        "snaps to its output classes does that, as it hardly follows the target there, and sigma "
-        "then flatters it. Judge it by rms, or raise out_size."
+        "snaps to its output classes does that, as it hardly follows the target there, and the "
+        "column sigma then flatters it. Judge it by the column rms, or raise model.out_size."
     )
     return [
         row | limits | {"findings": limits["findings"] + [Finding("below_bound", message)] * flag}  # type: ignore[misc]

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from scatterscope.core.results import DETAIL, Result
+from scatterscope.study.answer import best_settings, main_results
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -14,7 +15,7 @@ class Study(Result):
 
     `identity` is a hash of the spec, the input's contents and the code, and `inputs` has the
     hashes of the user's files alone. `unit` is that of the lengths, for the tasks that have any.
-    `comparisons` tests each two conditions against each other.
+    `comparisons` tests each two conditions against each other. `axes` are the swept columns.
     """
 
     kind = "study"
@@ -29,26 +30,30 @@ class Study(Result):
     tasks: int
     identity: str
     inputs: list[str]
+    axes: tuple[str, ...] = field(metadata=DETAIL)
     table: pd.DataFrame = field(metadata=DETAIL)
     comparisons: pd.DataFrame = field(metadata=DETAIL)
     timings: pd.DataFrame = field(metadata=DETAIL)
     figures: tuple[Any, ...] = field(metadata=DETAIL)
 
     def summary(self) -> list[tuple[str, str]]:
+        if "best" in self.table:
+            space = self.settings["search"]["space"]
+            answer = [("Best settings", best_settings(self.table, self.axes, space))]
+        else:
+            answer = list(main_results(self.table, self.task, self.axes, self.unit))
+        verdicts = list(self.comparisons.get("differ", []))
+        differ, alike = verdicts.count("yes"), verdicts.count("not shown")
+        tested = f"{differ:,} of {differ + alike:,} pairs of conditions differ by more than chance."
         lengths = {"um": "µm at the target", "px": "unbinned camera pixels"}
         if self.task == "autocorrelation":
             lengths["um"] = "µm at the camera"
-        verdicts = list(self.comparisons.get("differ", []))
-        differ, alike = verdicts.count("yes"), verdicts.count("not shown")
-        tested = f"{differ:,} of {differ + alike:,} pairs of conditions differ, at the 5% level"
-        unit = self.unit or ""
+        unit, runs = self.unit or "", f"{self.runs:,} run" + "s" * (self.runs != 1)
+        frames = "simulated" if self.simulated else "your"
         return [
-            ("Title", self.name),
-            ("Task", f"{self.task}, on {'simulated' if self.simulated else 'your'} frames"),
-            *[("Lengths", lengths[unit]) if unit in lengths else ("Unit", unit)] * bool(unit),
-            (
-                "Size",
-                f"{self.runs:,} runs, {self.tasks:,} tasks, {len(self.table):,} rows of results",
-            ),
+            *[(label, text) for label, text in answer if text],
             *[("Comparisons", tested)] * bool(differ + alike),
+            ("Study", f"{self.name}: {runs} of {self.task}, on {frames} frames"),
+            ("Rows of results", f"{len(self.table):,}"),
+            *[("Unit", lengths.get(unit, unit))] * bool(unit),
         ]

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from scatterscope.core.errors import InputError, require_choice
-from scatterscope.core.findings import Finding
+from scatterscope.core.findings import Finding, ranked
 from scatterscope.core.progress import track
 from scatterscope.study import bounds, diffusers, maps, targets
 from scatterscope.study.cluster import Pool
@@ -200,6 +200,7 @@ def execute(checked: Checked, pool: Pool) -> Study:
         tasks=len(used),
         identity=checked.identity,
         inputs=checked.input_hashes,
+        axes=spec.axes,
         table=pd.DataFrame([_shown(row, spec.axes) for row in table]),
         comparisons=compare(table, spec.axes),
         timings=pd.DataFrame(timings),
@@ -227,11 +228,12 @@ def _findings(rows: list[Row]) -> tuple[Finding, ...]:
     """One for each code, with the number of rows that it concerns."""
     by_code: dict[str, list[Finding]] = {}
     for row in rows:
-        for code, message in {f["code"]: f["message"] for f in row.get("findings", [])}.items():
-            by_code.setdefault(code, []).append(Finding(code, message))
-    return tuple(
-        dataclasses.replace(
-            found[0], message=f"In {len(found)} of {len(rows)} rows. The first: {found[0].message}"
-        )
-        for found in by_code.values()
-    )
+        for code, finding in {f["code"]: f for f in row.get("findings", [])}.items():
+            by_code.setdefault(code, []).append(Finding(**finding))
+    findings = []
+    for found in by_code.values():
+        gravest, where = ranked(found)[0], f"In {len(found):,} of {len(rows):,} rows"
+        where += ": " if len(set(found)) == 1 else ", for example: "
+        message = where * (len(rows) > 1) + gravest.message
+        findings.append(dataclasses.replace(gravest, message=message))
+    return tuple(findings)

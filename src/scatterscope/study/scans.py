@@ -8,10 +8,10 @@ import pandas as pd
 
 from scatterscope.core.errors import InputError
 from scatterscope.frames.loading import load_frames
+from scatterscope.frames.opening import open_stack
 from scatterscope.frames.options import READING, parse_slice
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.series import label_units
-from scatterscope.frames.stack import open_stack
 from scatterscope.frames.tables import read_labels
 from scatterscope.study.job import Inputs, contents, fingerprint
 from scatterscope.study.recordings import Data, Source, require_frames

@@ -81,6 +81,7 @@ def reopen(
     *,
     settings: Mapping[str, Any],
     inputs: list[str],
+    axes: tuple[str, ...],
     texts: Iterable[str],
     figures: tuple[Any, ...],
 ) -> Study | None:
@@ -109,6 +110,7 @@ def reopen(
     return Study(
         **{name: record[name] for name in same},
         inputs=then or [],
+        axes=axes,
         table=_table(out / "results.csv", texts),
         comparisons=_table(compared, ("first", "second")) if compared.exists() else pd.DataFrame(),
         timings=_table(out / "timings.csv").assign(cached=True),

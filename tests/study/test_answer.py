@@ -1,0 +1,63 @@
+"""What a study says first, and the findings of its own."""
+
+import json
+
+import numpy as np
+import pandas as pd
+
+from scatterscope.study.answer import best_settings, main_results
+from scatterscope.study.bounds import WITH_MOTION
+from scatterscope.study.grading import accuracy
+from scatterscope.study.store import RECORD
+
+
+def test_each_parameter_gets_its_best_and_worst_condition_in_its_own_unit():
+    table = pd.DataFrame(
+        {
+            "bin": np.repeat([1, 2, 4], 3),
+            "parameter": ["idle", "z", "angle"] * 3,
+            "crb": [None, 0.2, 3, None, 0.1, 4, None, None, 5],
+        }
+    )
+    idle, z, angle = main_results(table, "bound", ["bin"], "K, um, rad")
+    assert idle[1].startswith("None")
+    assert z[0].endswith("in z")
+    assert z[1] == "0.100 µm at best, with bin 2. At worst 0.200 µm, with bin 1."
+    assert angle[1].startswith("3.00 rad at best, with bin 1.")
+    assert not any("rad" in text for _, text in main_results(table, "bound", ["bin"], "um, rad"))
+
+
+def test_reconstructions_are_judged_by_the_median_on_what_training_has_not_seen():
+    table = pd.DataFrame(
+        {
+            "arch": np.repeat(["a", "b"], 4),
+            "medium": ["seen", "unseen", "unseen", "unseen"] * 2,
+            "pcc": [0.99, 0.5, 0.6, 0.9, 0.8, 0.7, 0.7, 0.1],
+        }
+    )
+    ((label, text),) = main_results(table, "reconstruct", ["arch"], None)
+    assert label.endswith("for unseen media (median)")
+    assert text == "0.700 at best, with arch b. At worst 0.600, with arch a."
+
+
+def test_the_winner_of_each_search_is_named():
+    table = pd.DataFrame({"b": [1.5, 1.5, 5], "depth": [2, 3, 4], "score": [2, 1, 7]})
+    text = best_settings(table.assign(best=[False, True, True]), ["b"], ["depth"])
+    assert (
+        text == "For b 1.5: depth 3, with a score of 1.00. For b 5: depth 4, with a score of 7.00."
+    )
+
+
+def test_estimates_that_snap_to_their_classes_are_found_below_the_bound(tmp_path):
+    true = np.repeat([(x, y) for x in (-10.0, 0, 10) for y in (-10, 0, 10)], 200, axis=0)
+    at_the_bound = true + np.random.default_rng(0).normal(size=true.shape)
+    limit = dict.fromkeys(WITH_MOTION, 1.0) | {"findings": []}
+    (tmp_path / RECORD).write_text(json.dumps({"rows": [limit]}))
+
+    def codes(estimates):
+        np.save(tmp_path / "positions.npy", [estimates, true])
+        (row,) = accuracy(tmp_path, 1, "all", tmp_path, tmp_path)
+        return [finding.code for finding in row["findings"]]
+
+    assert codes(at_the_bound) == []
+    assert codes(0.9 * at_the_bound.round(-1) + 0.1 * at_the_bound) == ["below_bound"]
