@@ -14,7 +14,6 @@ from unittest import mock
 import numpy as np
 import torch
 from common import print_table
-from picard import picard
 from scipy import stats
 from sklearn.decomposition import FastICA
 
@@ -138,6 +137,8 @@ def ours(frames):
 
 def fits(scene, iterations=4):
     """Seconds for one iteration on whitened frames, less the cost of starting."""
+    from picard import picard
+
     fitted = Shifted(scene, scene.target, CPU).part(reserved=False)
     basis, back = components.whiten(fitted)
     white = basis.rotated(back)(fitted)
