@@ -1,7 +1,7 @@
 """A calibrated model: an estimator of named parameters, with its preparation and its units."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,11 +20,12 @@ from scatterscope.frames.preparation import Preparation
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.learn.files import open_model, write_model
 from scatterscope.locate.fit.backdrop import ground_of, mean_background
-from scatterscope.locate.fit.fitter import Fitter
+from scatterscope.locate.fit.clipping import clipped_pixels
+from scatterscope.locate.fit.fitter import ClippedReader, Fitter
 from scatterscope.locate.model import Position, as_arrays, as_tensors, without_paths
 from scatterscope.locate.patches import Patches, raw_frames
 from scatterscope.locate.presets import FIT, REGRESSORS, estimator_class
-from scatterscope.locate.readings import Coverage, Reader, Readings, Regression
+from scatterscope.locate.readings import Coverage, Readings, Regression
 
 KIND = "calibration"
 
@@ -101,10 +102,15 @@ class CalibratedModel:
             table["x0"], table["y0"] = self.places[found.target * (not alike)].T
         return pd.DataFrame(table | {"confident": found.confident})
 
-    def _reader(self, shape: tuple[int, ...], background: PreparedFrames | None = None) -> Reader:
+    def _reader(
+        self, shape: tuple[int, ...], background: PreparedFrames | None = None
+    ) -> ClippedReader:
         """For prepared frames of `shape`, under any other `background` than the model's own."""
         estimator = self.estimator
-        if not isinstance(estimator, Fitter) or not estimator.response.moves:
+        if not isinstance(estimator, Fitter):
+            read = estimator.reader()
+            return lambda frames, clipped: read(frames)
+        if not estimator.response.moves:
             return estimator.reader()
         if alike := tuple(shape) != estimator.response.live.shape:
             estimator = estimator.under(live=np.ones(shape, bool), ground=None, vignetting=None)
@@ -114,8 +120,14 @@ class CalibratedModel:
             estimator = estimator.under(ground=ground_of(mean, error))
         return estimator.reader(alike)
 
+    @property
+    def _chunk_pixels(self) -> int:
+        """How many unbinned pixels are prepared at once."""
+        on_device = isinstance(self.estimator, Fitter) and self.estimator.response.device
+        return 2**24 if on_device else 2**21
+
     @cached_property
-    def _live_readers(self) -> dict[tuple[int, ...], Reader]:
+    def _live_readers(self) -> dict[tuple[int, ...], ClippedReader]:
         return {}
 
     def predict(self, frames: np.ndarray | torch.Tensor) -> Position | pd.DataFrame:
@@ -133,16 +145,17 @@ class CalibratedModel:
         if alike := raw.shape[-2:] != steps.frame_shape and self.finds_alike_in(raw.shape[-2:]):
             region = Region(0, 0, *raw.shape[:-3:-1])
             steps = Preparation(raw.shape[-2:], region, steps.bin, mosaic=steps.mosaic)
-        background = 0 if steps.background is None else bin_frames(steps.background, steps.bin)
-        parts, size = [], max(1, 2**21 // stack[0].size)
+        plain = steps if steps.background is None else replace(steps, background=None)
+        parts, size = [], max(1, self._chunk_pixels // stack[0].size)
         for start in range(0, len(stack), size):
             block = stack[start : start + size]
             if self.patches is not None and not alike:
                 block = self.patches.applied(block, steps)
-            light = steps.apply(block) + np.float32(background)
+            unbinned = plain.apply(block, binned=False)
+            light = unbinned if steps.bin == 1 else bin_frames(unbinned, steps.bin)
             if light.shape[1:] not in self._live_readers:
                 self._live_readers[light.shape[1:]] = self._reader(light.shape[1:])
-            found = self._live_readers[light.shape[1:]](light)
+            found = self._live_readers[light.shape[1:]](light, clipped_pixels(unbinned, steps))
             parts.append(found._replace(frame=found.frame + start))
         found = self._converted(Readings.joined(parts), steps.region)
         if self.parameters or self.targets > 1 or alike:
@@ -154,13 +167,22 @@ class CalibratedModel:
         """The table of frames under the model's preparation, or of larger ones."""
         alike = frames.region[2:] != self.preparation.region[2:]
         read = self._reader(frames.shape[1:], frames.background if new_background else None)
-        background = mean_background(frames)
+        background, steps = mean_background(frames), frames.preparation
+        steady = frames.describe().get("background_method") != "savgol"
         if new_background and not self.targets and self.preparation.background is not None:
-            background = bin_frames(self.preparation.background, frames.bin)
-        size = 8 if alike or self.targets > 1 else frames.chunk_frames()
-        parts, starts = [], range(0, len(frames), min(size, frames.chunk_frames()))
+            background, steady = bin_frames(self.preparation.background, frames.bin), False
+        size = max(1, self._chunk_pixels // (frames.region.height * frames.region.width))
+        parts, starts = (
+            [],
+            range(0, len(frames), min(size, 8) if alike or self.targets > 1 else size),
+        )
         for start in track(starts, "Measuring", len(starts)):
-            found = read(frames.read(start, start + starts.step) + np.float32(background))
+            unbinned = frames.read(start, start + starts.step, binned=False, subtract=False)
+            if steady:
+                light = bin_frames(unbinned, frames.bin)
+            else:
+                light = frames.read(start, start + starts.step) + np.float32(background)
+            found = read(light, clipped_pixels(unbinned, steps))
             parts.append(found._replace(frame=found.frame + start))
         return self._table(
             self._converted(Readings.joined(parts), frames.region), frames.index, alike

@@ -11,9 +11,10 @@ from scatterscope.core.findings import Finding
 from scatterscope.core.output import PathLike
 from scatterscope.core.results import DETAIL, Result
 from scatterscope.frames.loading import BACKGROUND, load_frames
+from scatterscope.frames.opening import open_stack
 from scatterscope.frames.options import READING, parse_region, parse_sequence
 from scatterscope.frames.prepared import PreparedFrames
-from scatterscope.frames.stack import Source, open_stack
+from scatterscope.frames.stack import Source
 from scatterscope.learn.files import read_model
 from scatterscope.locate.calibrated import KIND, CalibratedModel
 from scatterscope.locate.model import Localiser

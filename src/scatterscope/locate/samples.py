@@ -5,9 +5,10 @@ from typing import Any
 
 from scatterscope.core.errors import InputError
 from scatterscope.frames.loading import load_frames
+from scatterscope.frames.opening import open_stack
 from scatterscope.frames.options import READING
 from scatterscope.frames.prepared import PreparedFrames
-from scatterscope.frames.stack import FrameStack, Source, open_stack
+from scatterscope.frames.stack import FrameStack, Source
 
 
 def as_samples(stack: FrameStack, options: Mapping[str, Any]) -> PreparedFrames:

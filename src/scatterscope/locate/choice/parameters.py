@@ -70,11 +70,26 @@ class _Candidate:
         )
 
 
+def _travel(request: Request, trained: TrainedFit, name: str) -> list[Finding]:
+    fitter = trained.fitter
+    if not fitter.precision.travel.any():
+        return []
+    ends = fitter.precision.travel * np.ptp(fitter.response.surface.limits) / 2
+    message = (
+        "The image moves sideways as {} changes. In a scan that runs one way, drift cannot be told "
+        "from a tilted axis, so σ allows for it: up to {:.2g} pixels in x and {:.2g} in y, at the "
+        "ends of the range. For x and y as precise as the light allows, scan up and then down."
+    ).format(name, *ends * request.frames.bin)
+    matters = (ends > np.median(trained.sigma[:, -2:], axis=0)).any()
+    return [Finding("one_way_scan", message)] * bool(matters)
+
+
 def _fit(request: Request, labels: np.ndarray, units: Units) -> tuple[_Candidate, TrainedFit]:
-    trained = fit_labelled(request.frames, labels, request.recipe.whole_scene)
+    trained = fit_labelled(request.frames, labels, request.statics, request.recipe.whole_scene)
     true, found = labels[trained.rows], trained.values[:, : len(units)]
     errors = np.column_stack([found - true, trained.sigma[:, len(units) :]])
     fitter, findings = with_range(request, trained.fitter), left_out(request.frames, trained)
+    findings += _travel(request, trained, next(iter(units)))
     close, alike = trained.close, ""
     if close.mean() > _ALIKE and near_the_bound(trained) and tells_labels(trained, labels):
         alike = dependence.look_alike(true[close], found[close], list(units))

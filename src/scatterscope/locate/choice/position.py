@@ -41,7 +41,7 @@ def _position_fit(
     if positions is not None and np.ptp(positions, axis=0).any():
         moving = np.ptp(positions, axis=0) > 0
         if (
-            trained := fit_travelling(frames, positions[:, moving])
+            trained := fit_travelling(frames, positions[:, moving], request.statics)
         ) is None or trained.fitter.response.parameters:
             return None, [], False
         affine = Affine.fit(trained.values[:, -2:] * frames.bin, positions[trained.rows])
@@ -53,7 +53,7 @@ def _position_fit(
     seen = [scene for scene in scenes if scene.target and not scene.target.channel]
     if not seen:
         return None, list(scenes[0].findings), False
-    trained, findings = fit_at_rest(frames, seen), []
+    trained, findings = fit_at_rest(frames, seen, request.statics), []
     trained = dataclasses.replace(trained, faint=trained.faint + len(scenes) - len(seen))
     if positions is not None:
         readout = np.column_stack([np.eye(2), positions[0] / frames.bin])

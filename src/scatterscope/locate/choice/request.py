@@ -3,10 +3,12 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from scatterscope.core.devices import resolve_device
 from scatterscope.core.findings import Finding
 from scatterscope.core.results import plain
 from scatterscope.core.units import Scale
@@ -14,7 +16,8 @@ from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.locate.calibrated import CalibratedModel
 from scatterscope.locate.estimator import Recipe
 from scatterscope.locate.fit.fitter import Fitter
-from scatterscope.locate.fit.training import TrainedFit
+from scatterscope.locate.fit.recordings import statics_of
+from scatterscope.locate.fit.training import Statics, TrainedFit
 from scatterscope.locate.patches import Patches
 from scatterscope.locate.presets import FIT
 from scatterscope.locate.readings import Coverage, Regression
@@ -40,6 +43,10 @@ class Request:
     recipe: Recipe
     scale: Scale
     run: Run
+
+    @cached_property
+    def statics(self) -> Statics:
+        return statics_of(self.frames, resolve_device(self.run.device))
 
     def network(self, positions: np.ndarray | None) -> Training:
         """The recipe's network of a position."""

@@ -5,18 +5,22 @@ interpolated: its residuals are moved back onto the response, and correct that.
 """
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import ndimage
 
+from scatterscope.locate.fit.arrays import Array, cast, fetched, numbered
+from scatterscope.locate.fit.drift import own_path, runs_one_way
 from scatterscope.locate.fit.newton import Fits, corners, fitted_mean, follow, refine
 from scatterscope.locate.fit.response import Response, moved
-from scatterscope.locate.fit.search import Search, peaks, widened
+from scatterscope.locate.fit.search import Search, fast_size, fourier, peaks, widened
+from scatterscope.locate.folds import FEWEST_PLANES
 from scatterscope.scene.noise_law import NoiseLaw, fit_noise_law
-from scatterscope.scene.shift import Template, shift_slopes
+from scatterscope.scene.shift import Template
 from scatterscope.scene.shrinkage import denoised_response
-from scatterscope.scene.spline import DEGREE, Spline, choose_spline, signal_series
+from scatterscope.scene.spline import DEGREE, LOOSER, Spline, choose_spline, signal_series
 from scatterscope.scene.surface import Surface, choose_surface, inverse_root
 from scatterscope.scene.unknowns import SMALLEST_IMAGE
 from scatterscope.stats.correlation import correlation_times
@@ -29,6 +33,8 @@ _STRAY = 3.0
 #: Motion in pixels rms, and flicker, that blur no response.
 _STILL = 0.06
 _LAW_PIXELS = 400_000
+#: With so many frames for each spline, the calibration's noise adds 5% to the error.
+_FRAMES_PER_SPLINE = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,16 +64,21 @@ class Calibration:
     def refitted(self, chosen: np.ndarray, surface: Surface) -> Response:
         """The response from the frames in the mask `chosen` alone."""
         start, chosen = dataclasses.replace(self.response, surface=surface), chosen & self.kept
-        return _fit_maps(start, self.aligned[chosen], self.labels[chosen], self.level)
+        aligned, labels = self.aligned[chosen], self.labels[chosen]
+        return _unbiased(_fit_maps(start, aligned, labels, self.level), aligned, labels)
 
 
 def _surface(aligned: np.ndarray, labels: np.ndarray) -> Surface:
     if not labels.shape[1]:
         return Surface()
     values = aligned.reshape(len(aligned), -1)
-    return choose_surface(
-        labels, signal_series(values, np.lexsort(labels.T), min(32, *values.shape))
-    )
+    series = signal_series(values, np.lexsort(labels.T), min(32, *values.shape))
+    surface = choose_surface(labels, series)
+    if labels.shape[1] > 1 or surface.size >= len(levels := np.unique(labels)) - 1:
+        return surface
+    # A bound wants a loose spline, as it takes the noise off. An estimate keeps that noise.
+    least = max(round(surface.size / LOOSER), DEGREE + 1, len(labels) // _FRAMES_PER_SPLINE)
+    return Surface((Spline.over(levels, min(least, surface.size)),))
 
 
 def _fit_maps(
@@ -99,7 +110,27 @@ def _fit_maps(
         knee = start.law.knee(float(np.ptp(sharpest)) + 1e-6)
         if Template.of(sharpest, start.variance(sharpest + level), knee).origin is not None:
             lift = float(knee - min(images.min(), 0))
-    return dataclasses.replace(start, maps=maps[None], lift=lift)
+    return dataclasses.replace(start, maps=maps[None], lift=lift, level=level)
+
+
+def _unbiased(response: Response, aligned: np.ndarray, labels: np.ndarray) -> Response:
+    """With the label's scale put right. Taking out noise also takes faint detail, which moves θ."""
+    if not response.moves or response.parameters != 1 or len(np.unique(labels)) < FEWEST_PLANES:
+        return response
+    rows = np.s_[:: max(1, aligned.size // _LAW_PIXELS // 4)]
+    basis, shape = response.surface.basis_and_slopes(labels[rows]), response.maps.shape
+    mean, slope = response.images(np.zeros(len(basis), int), basis).swapaxes(0, 1)
+    design = np.stack(
+        [slope, mean, np.ones_like(mean), aligned[rows].reshape(mean.shape) - mean], 1
+    )
+    gram = (design / response.variance(mean + response.level)[:, None] @ design.mT).astype(float)
+    information = gram[:, :3, :3] * (1 + 1e-6 * np.eye(3)) + 1e-30 * np.eye(3)
+    covariance = np.linalg.inv(information)
+    errors = (covariance @ gram[:, :3, 3:])[:, 0, 0]
+    bias = np.polynomial.Polynomial.fit(labels[rows, 0], errors, 3, w=covariance[:, 0, 0] ** -0.5)
+    change = np.linalg.lstsq(basis[:, 0], bias(labels[rows]) * basis[:, 1])[0]
+    maps = response.maps + (change @ response.maps.reshape(shape[1], -1)).reshape(shape)
+    return dataclasses.replace(response, maps=maps.astype(np.float32))
 
 
 def _first_law(aligned: np.ndarray, basis: np.ndarray, level: float) -> NoiseLaw:
@@ -121,48 +152,45 @@ def _law(response: Response, frames: np.ndarray, fits: Fits, kept: np.ndarray) -
     squares = (data - mean) ** 2 / max(0.1, 1 - 0.5 * response.surface.size / kept.sum())
     squares += np.einsum("nup,nup->np", some.covariance.astype(np.float32) @ slopes, slopes)
     live = response.statics[0](0, corner) > 0
+    if response.flawed:
+        live &= response.trust(mean, slopes[:, response.brightness], some.values)[1]
     # The darkest of many fitted means is an accident, which the law must not start from.
     mean = mean[live].clip(min=np.quantile(mean[live][::7], 0.01))
     return fit_noise_law(mean[:, None, None], squares[live][:, None, None], int(kept.sum()))
 
 
-def _nearby(response: Response, frames: np.ndarray, fits: Fits, reach: int) -> np.ndarray:
+def _nearby(response: Response, frames: Array, fits: Fits, reach: int) -> Array:
     """The shift at which each frame matches the response at its label best, within `reach`."""
     data = frames if response.ground is None else frames - response.ground
     patches = widened(response, data, fits, reach)
     basis = response.surface.basis(fits.values[:, : response.parameters])
     images = response.images(fits.target, basis).reshape(-1, *response.window)
     images -= images.mean(axis=(1, 2), keepdims=True)
-    size = tuple(fft.next_fast_len(side, real=True) for side in patches.shape[1:])
+    size, fft = fast_size(patches.shape[1:]), fourier(patches)
     scores = fft.irfft2(fft.rfft2(patches, size) * fft.rfft2(images, size).conj(), size)
     return fits.offset + peaks(scores[:, : 2 * reach + 1, : 2 * reach + 1]) - reach
 
 
-def _fit_frames(response: Response, frames: np.ndarray, fits: Fits, reach: int, new: bool) -> Fits:
-    """Each frame's shift, brightness and floor, at its label."""
-    search, parts = Search(response), []
+def _blocks(response: Response, frames: Array, fits: Fits) -> Iterator[tuple[slice, Array, Fits]]:
+    """The frames that are fitted together, and their fits, on the response's device."""
     for block in response.blocks(len(frames)):
-        part, windows = fits[np.arange(len(frames))[block]], response.cut(frames[block])
-        part.frame = np.arange(len(part))
+        part = fits[np.arange(len(frames))[block]].each(response.put)
+        part.frame = numbered(part.frame)
+        yield block, frames[block], part
+
+
+def _fit_frames(response: Response, frames: Array, fits: Fits, reach: int, new: bool) -> Fits:
+    """Each frame's shift, brightness and floor, at its label."""
+    search, response, parts = Search(response), response.placed, []
+    for _, some, part in _blocks(response, frames, fits):
+        windows = response.cut(some)
         if reach:
-            part.values[:, response.shift] = _nearby(response, frames[block], part, reach)
+            part.values[:, response.shift] = _nearby(response, some, part, reach)
         follow(response, part)
         part = search.lit(windows, part) if new else part
-        parts.append(refine(response, windows, part, held=slice(0, response.parameters)))
+        part = refine(response, windows, part, held=slice(0, response.parameters))
+        parts.append(part.each(fetched))
     return Fits.joined(parts)
-
-
-def _own_path(response: Response, labels: np.ndarray) -> np.ndarray:
-    """How far the response itself has moved at each value of one label, as (frame, [x, y])."""
-    grid = response.surface.grid((4 * response.surface.size,))
-    images = response.images(np.zeros(len(grid), int), response.surface.basis(grid))
-    between = ((images[1:] + images[:-1]) / 2).reshape(-1, *response.window)
-    slopes = shift_slopes(between).reshape(len(between), 2, -1)
-    gram = slopes @ slopes.mT
-    gram += 1e-6 * np.trace(gram, axis1=1, axis2=2).mean() * np.eye(2) + 1e-30
-    steps = np.linalg.solve(gram, slopes @ np.diff(images, axis=0)[..., None])[..., 0]
-    path = np.cumsum(np.vstack([np.zeros(2), steps]), axis=0)
-    return np.column_stack([np.interp(labels[:, 0], grid[:, 0], axis) for axis in path.T])
 
 
 def _real_part(
@@ -178,39 +206,44 @@ def _real_part(
         values[:, response.shift] -= middle[response.shift]
     if response.moves and first == 1 and values[kept, response.shift].std(axis=0).max() > _STILL:
         # The response has taken up the smooth part of the jitter. Only a real trend is its own.
-        places = fits.values[:, response.shift] + _own_path(response, labels)
+        places = fits.values[:, response.shift] + own_path(response, labels)
         spline = choose_spline(labels[kept, 0], places[kept])
         if lone:
             # A tilt or a wobble is one polynomial. What sways faster is motion.
             spline = Spline.over(np.unique(labels[kept]), min(spline.size, DEGREE + 1))
         basis = spline.basis(labels[:, 0])
         places -= places[kept].mean(axis=0)
-        trend = basis @ np.linalg.lstsq(basis[kept], places[kept])[0]
+        time = np.linspace(-1, 1, len(labels)) * (not runs_one_way(labels))
+        design = np.column_stack([basis, time])
+        terms = np.linalg.lstsq(design[kept], places[kept])[0]
+        trend, rest = basis @ terms[:-1], (places - design @ terms)[kept]
         chance = (basis.shape[1] + 4 * np.sqrt(2 * basis.shape[1])) / kept.sum()
         if lone:
-            chance = chance * correlation_times((places - trend)[kept])
-        real = trend[kept].var(axis=0) > chance * (places - trend)[kept].var(axis=0)
+            chance = chance * correlation_times(rest)
+        real = trend[kept].var(axis=0) > chance * rest.var(axis=0)
         values[:, response.shift] = places - real * trend
     return values
 
 
-def _aligned(response: Response, frames: np.ndarray, fits: Fits, kept: np.ndarray) -> np.ndarray:
-    aligned, vignetting = np.empty((len(frames), *response.window), np.float32), response.statics[2]
-    brightness = fits.values[:, response.brightness].astype(np.float32)
-    usual = brightness[kept].mean()
-    for block in response.blocks(len(frames)):
-        part = fits[np.arange(len(frames))[block]]
-        corner, windows = corners(response, part), response.cut(frames[block])
-        residuals = windows(np.arange(len(part)), corner) - fitted_mean(response, part)[0]
-        residuals *= response.statics[0](0, corner) / brightness[block, None].clip(min=usual / 3)
+def _aligned(response: Response, frames: Array, fits: Fits, kept: np.ndarray) -> np.ndarray:
+    aligned, response = np.empty((len(frames), *response.window), np.float32), response.placed
+    (live, _, vignetting), usual = (
+        response.statics,
+        float(fits.values[kept, response.brightness].mean()),
+    )
+    for block, some, part in _blocks(response, frames, fits):
+        corner, brightness = corners(response, part), part.values[:, response.brightness, None]
+        residuals = response.cut(some)(part.frame, corner) - fitted_mean(response, part)[0]
+        residuals *= live(0, corner) / cast(brightness, "float32").clip(min=usual / 3)
         if vignetting is not None:
             residuals /= vignetting(0, corner).clip(min=0.05)
         residuals = residuals.reshape(-1, *response.window)
         if response.moves:
             residuals = moved(residuals, part.offset - part.values[:, response.shift])
         basis = response.surface.basis(part.values[:, : response.parameters])
-        aligned[block] = residuals + response.images(part.target, basis).reshape(residuals.shape)
-    return aligned * usual
+        images = response.images(part.target, basis).reshape(residuals.shape)
+        aligned[block] = fetched((residuals + images) * usual)
+    return aligned
 
 
 def _first_look(start: Response, frames: np.ndarray, fits: Fits) -> tuple[np.ndarray, float]:
@@ -274,6 +307,7 @@ def calibrate(
     index, kept = np.arange(count), np.ones(count, bool)
     fits = Fits.starting(index, 0 * index, np.rint(path).astype(int), np.zeros((count, 0)))
     (aligned, level), response = _first_look(start, frames, fits), start
+    stack = start.put(frames)
     for turn in range(_MOST_ROUNDS):
         if not known and turn < 4:
             response = dataclasses.replace(response, surface=_surface(aligned[kept], labels[kept]))
@@ -286,7 +320,7 @@ def calibrate(
             fits = Fits.starting(index, 0 * index, fits.offset, values)
         response = _fit_maps(response, aligned[kept], labels[kept], level)
         before = fits.values[:, response.shift].copy()
-        fits = _fit_frames(response, frames, fits, reach * (turn < 2), new=turn < 2)
+        fits = _fit_frames(response, stack, fits, reach * (turn < 2), new=turn < 2)
         stray = _unlike_the_rest(response, fits, labels)
         same, kept = np.array_equal(kept, ~stray), ~stray
         if not known:
@@ -295,15 +329,16 @@ def calibrate(
         real.values = _real_part(response, fits, labels, kept, lone)
         # The residuals are those of the fit, but the response takes the place that `real` gives it.
         follow(response, real)
-        aligned = _aligned(response, frames, real, kept)
+        aligned = _aligned(response, stack, real, kept)
         level = float(real.values[kept, response.brightness + 1].mean())
         change = (real.values[:, response.shift] - before)[kept]
         fits.values[:, response.shift], fits.offset = real.values[:, response.shift], real.offset
         if same and (turn or known) and np.sqrt((change**2).sum() / len(change)) < _SETTLED:
             break
     response = _fit_maps(response, aligned[kept], labels[kept], level)
-    fits = _fit_frames(response, frames, fits, 0, new=True)
+    response = _unbiased(response, aligned[kept], labels[kept])
+    fits = _fit_frames(response, stack, fits, 0, new=True)
     if not known:
         response = dataclasses.replace(response, law=_law(response, frames, fits, kept))
-        fits = _fit_frames(response, frames, fits, 0, new=False)
+        fits = _fit_frames(response, stack, fits, 0, new=False)
     return Calibration(response, labels, aligned, level, fits, kept)

@@ -11,13 +11,15 @@ from scipy.spatial import KDTree
 from scatterscope.locate.fit.newton import (
     SETTLED,
     Fits,
+    Weighted,
     advance,
     backdrop,
     corners,
     decrement,
     follow,
     linearised,
-    stiffness,
+    normal_equations,
+    weighted,
 )
 from scatterscope.locate.fit.response import Response, Windows
 
@@ -72,13 +74,15 @@ def _groups(
 @dataclass(frozen=True, eq=False)
 class Crowd:
     """The `fits` of one frame. At their last step, the windows at `corner` held each target's own
-    `light`, the `mean` of all with the floor, and the `residuals`, as (fit, pixel)."""
+    `light`, had the `slopes` of `linearised`, and were `seen` against the mean of all."""
 
     fits: Fits
     corner: np.ndarray
     light: np.ndarray
-    mean: np.ndarray
-    residuals: np.ndarray
+    slopes: np.ndarray
+    seen: Weighted
+    #: The variances of the unknowns, over those that each target would have alone.
+    inflation: np.ndarray
 
     @property
     def misfit(self) -> float:
@@ -89,8 +93,7 @@ def refine_together(
     response: Response, frame: Windows, fits: Fits, steps: int = _MOST_STEPS, robust: bool = False
 ) -> Crowd:
     """Gauss–Newton on all targets of one frame. Their floors blend where their windows overlap."""
-    prior, weight = stiffness(response), np.tile(taper(response.window), (len(fits), 1))
-    fits = fits[np.arange(len(fits))]
+    weight, fits = np.tile(taper(response.window), (len(fits), 1)), fits.copy()
     for turn in range(steps):
         follow(response, fits)
         light, slopes, at = linearised(response, fits)
@@ -98,25 +101,24 @@ def refine_together(
         blend = weight / summed(response, corner, weight)(0, corner)
         mean = summed(response, corner, light + blend * backdrop(response, slopes, at))(0, corner)
         slopes[:, response.brightness + 1 : -1] *= blend[:, None]
-        live = response.statics[0](0, corner)
-        slopes[:, -1] = residuals = (frame(0, corner) - mean) * live
-        slopes *= (live / np.sqrt(response.variance(mean)))[:, None]
+        usual = slopes[:, response.brightness]
+        usual = summed(response, corner, usual)(0, corner) if response.flawed else usual
+        seen, plain = weighted(response, frame, fits, at, mean, usual), slopes[:, :-1]
+        slopes[:, -1] = seen.residuals
+        slopes = slopes * np.sqrt(seen.weights)[:, None]
         misfit = np.einsum("ni,ni->n", slopes[:, -1], slopes[:, -1]).astype(float)
         if robust:
             slopes *= (1 + (slopes[:, -1:] / _OUTLIER) ** 4) ** -0.5
-        gram = (slopes @ slopes.mT).astype(float)
-        own, pull = gram[:, :-1, :-1], gram[:, :-1, -1]
-        diagonal = np.einsum("nii->ni", own)
-        diagonal += 1e-5 * diagonal + prior
+        own, pull = normal_equations((slopes @ slopes.mT).astype(float), response.stiffness, 1e-5)
         fits.covariance = np.linalg.inv(own)
-        step = np.einsum("nij,nj->ni", fits.covariance, pull)
+        step, alone = np.einsum("nij,nj->ni", fits.covariance, pull), fits.variances
         for members, information in _groups(slopes[:, :-1], corner, own, response.window):
             covariance, each = np.linalg.inv(information), range(len(members))
             step[members] = (covariance @ pull[members].ravel()).reshape(len(members), -1)
             fits.covariance[members] = covariance.reshape(*step[members].shape * 2)[each, :, each]
-        fits.misfit, fits.pixels = misfit, live.sum(axis=1, dtype=float)
+        fits.misfit, fits.pixels = misfit, seen.pixels
         fits.settled = decrement(own, at + step - fits.values) < SETTLED * fits.noise
         advance(response, fits, at, step, turn)
         if fits.settled.all():
             break
-    return Crowd(fits, corner, light, mean, residuals)
+    return Crowd(fits, corner, light, plain, seen, fits.variances / alone)

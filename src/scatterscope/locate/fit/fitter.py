@@ -1,6 +1,7 @@
 """The response fit as an estimator: one target anywhere in the frame, a whole frame, or many."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,12 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from scatterscope.locate.fit.arrays import tensor_device
 from scatterscope.locate.fit.following import Follower
 from scatterscope.locate.fit.newton import Fits
 from scatterscope.locate.fit.precision import Precision
 from scatterscope.locate.fit.response import Response
 from scatterscope.locate.fit.search import Search
-from scatterscope.locate.readings import Reader, Readings
+from scatterscope.locate.readings import Readings
+
+#: Reads frames as `readings.Reader` does, with a mask of their clipped pixels if there are any.
+ClippedReader = Callable[[np.ndarray, np.ndarray | None], Readings]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,43 +42,54 @@ class Fitter:
         linear = self.readout[:, :-1].T
         return values @ linear + self.readout[:, -1], np.sqrt(sigma**2 @ linear**2)
 
-    def _judged(self, fits: Fits, rivals: Fits) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        sigma, confident = self.precision.judge(self.response, fits, rivals)
+    def _judged(
+        self, fits: Fits, rivals: Fits, usual: float = 1.0
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        sigma, confident = self.precision.judge(self.response, fits, rivals, usual)
         return *self.read_out(fits.values[:, : self.response.brightness], sigma), confident
 
-    def _read_one(self, frames: np.ndarray) -> Readings:
+    def _read_one(self, frames: np.ndarray, clipped: np.ndarray | None) -> Readings:
         parts = []
         for block in self.response.blocks(len(frames)):
-            fits, rivals = self.search.anywhere(frames[block], self.reach)
+            marks = None if clipped is None else clipped[block]
+            fits, rivals = self.search.anywhere(frames[block], self.reach, marks)
             values, sigma, confident = self._judged(fits, rivals)
             confident &= (np.abs(fits.values[:, self.response.shift]) < self.reach).all(axis=1)
             parts.append(Readings(fits.frame + block.start, fits.target, values, sigma, confident))
         return Readings.joined(parts)
 
-    def reader(self, alike: bool = False) -> Reader:
+    def reader(self, alike: bool = False) -> ClippedReader:
         """With `alike`, it finds all that looks like the one target."""
         if not alike and len(self.response.maps) == 1:
             return self._read_one
-        follower, size = Follower(self.search, self.precision, alike), len(self.readout)
+        # Each frame starts from the last one's fit, and is too little work for another device.
+        search = Search(dataclasses.replace(self.response, device=None))
+        follower, size = Follower(search, self.precision, alike), len(self.readout)
 
-        def read_frame(number: int, frame: np.ndarray) -> Readings:
-            found = follower(frame)
+        def read_frame(number: int, frame: np.ndarray, clipped: np.ndarray | None) -> Readings:
+            found = follower(frame, clipped)
             seen = np.zeros(0, int) if found is None else found[0]
             target = np.sort(seen) if alike else np.arange(len(self.response.maps))
             values, sigma = np.full((2, len(target), size), np.nan)
             confident, rows = np.zeros(len(target), bool), np.searchsorted(target, seen)
             if found is not None:
-                values[rows], sigma[rows], confident[rows] = self._judged(*found[1:])
+                light = found[1].values[:, self.response.brightness]
+                usual = float(np.median(light)) if len(light) > 2 else 1.0
+                values[rows], sigma[rows], confident[rows] = self._judged(*found[1:], usual)
             return Readings(np.full(len(target), number), target, values, sigma, confident)
 
-        return lambda frames: Readings.joined([read_frame(*pair) for pair in enumerate(frames)])
+        def read(frames: np.ndarray, clipped: np.ndarray | None) -> Readings:
+            marks = [None] * len(frames) if clipped is None else clipped
+            return Readings.joined(list(map(read_frame, range(len(frames)), frames, marks)))
+
+        return read
 
     @property
     def size(self) -> int:
         return self.response.maps.size
 
-    def to(self, device: "torch.device") -> "Fitter":
-        return self
+    def to(self, device: torch.device) -> "Fitter":
+        return self.under(device=tensor_device(device))
 
     def under(self, **changes: Any) -> "Fitter":
         """The same fit, with such `changes` of the response as another ground."""
@@ -87,8 +103,9 @@ class Fitter:
 
     @classmethod
     def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Fitter":
-        precision = Precision(
-            *(arrays[f"precision_{f.name}"] for f in dataclasses.fields(Precision))
+        names = (
+            name.removeprefix("precision_") for name in arrays if name.startswith("precision_")
         )
+        precision = Precision(**{name: arrays[f"precision_{name}"] for name in names})
         response = Response.restore(settings, arrays)
         return cls(response, precision, arrays["readout"], settings["reach"] or np.inf)

@@ -11,10 +11,11 @@ import numpy as np
 from scipy import fft, ndimage, optimize
 
 from scatterscope.locate.fit.crowd import Crowd, refine_together, summed
-from scatterscope.locate.fit.newton import Fits, follow, refine
+from scatterscope.locate.fit.merging import Mergers
+from scatterscope.locate.fit.newton import Fits, blur_evidence, follow, refine
 from scatterscope.locate.fit.precision import DIMMEST, Precision
 from scatterscope.locate.fit.response import Windows
-from scatterscope.locate.fit.search import Search, peaks, widened
+from scatterscope.locate.fit.search import Search, fast_size, peaks, widened
 
 #: How far a target is searched for about its last place, in pixels.
 REACH = 8
@@ -28,9 +29,16 @@ _MOST_ROUNDS, _MOST_NEW = 4, 2000
 class _Patches(Windows):
     """One small frame for each target, whose first pixel is at its own `origin`."""
 
-    def __init__(self, maps: np.ndarray, shape: tuple[int, ...], origin: np.ndarray) -> None:
+    def __init__(
+        self,
+        maps: np.ndarray,
+        shape: tuple[int, ...],
+        origin: np.ndarray,
+        clipped: np.ndarray | None = None,
+    ) -> None:
         super().__init__(maps, shape, (0, 0))
         self.origin = origin
+        self.clipped = None if clipped is None else _Patches(clipped, shape, origin)
 
     def __call__(self, frame: np.ndarray | int, corner: np.ndarray) -> np.ndarray:
         last = np.array(self.views.shape[2:0:-1]) - 1
@@ -51,6 +59,8 @@ class Follower:
         self.last: Crowd | None = None
         self.numbers = np.zeros(0, int)
         self.places = self.response.centres.astype(float)[: 0 if self.alike else None]
+        self.sizes = np.abs(self.search.images).sum(axis=2).mean(axis=1, dtype=float)
+        self.mergers = Mergers(self.sizes[: len(self.places)])
 
     @cached_property
     def _fields(self) -> np.ndarray:
@@ -62,7 +72,7 @@ class Follower:
     @cached_property
     def _size(self) -> tuple[int, ...]:
         sides = np.add(self.response.live.shape, 2 * np.array(self.response.margin))
-        return tuple(fft.next_fast_len(int(side), real=True) for side in sides)
+        return fast_size(sides.tolist())
 
     def _whole_field(self, frame: Windows) -> Fits:
         """All targets at the one shift and the one θ that match best."""
@@ -89,7 +99,10 @@ class Follower:
         """The frame without the targets' light, as (1, row, column)."""
         if crowd is None:
             return frame.inner
-        return frame.inner - summed(self.response, crowd.corner, crowd.light).inner
+        left = frame.inner - summed(self.response, crowd.corner, crowd.light).inner
+        if frame.clipped is None:
+            return left
+        return np.where(frame.clipped.inner > 0, np.maximum(left, np.median(left)), left)
 
     def _alone(self, frame: Windows, crowd: Crowd) -> tuple[Fits, Fits, np.ndarray]:
         """Without its neighbours: each target's fit, the best other that a search finds, and
@@ -98,14 +111,19 @@ class Follower:
         fits, left, wide = crowd.fits[index], self._left(frame, crowd), REACH + 2
         fits.offset = crowd.corner - response.corners[fits.target]
         shape = tuple(np.add(response.window, 2 * wide))
-        patches = Windows(left, shape, tuple(np.add(response.margin, wide)))(0, crowd.corner - wide)
-        patches, light = patches.reshape(-1, *shape), crowd.light.reshape(-1, *response.window)
+        margin = tuple(np.add(response.margin, wide))
+
+        def around(maps: np.ndarray) -> np.ndarray:
+            return Windows(maps, shape, margin)(0, crowd.corner - wide).reshape(-1, *shape)
+
+        patches, light = around(left), crowd.light.reshape(-1, *response.window)
+        clipped = None if frame.clipped is None else around(frame.clipped.inner)
         patches[:, wide:-wide, wide:-wide] += light
         near = widened(
             response, left - (0 if response.ground is None else response.ground), fits, REACH
         )
         near[:, REACH:-REACH, REACH:-REACH] += light
-        own, fits.frame = _Patches(patches, response.window, crowd.corner - wide), index
+        own, fits.frame = _Patches(patches, response.window, crowd.corner - wide, clipped), index
         fits = refine(response, own, fits, to_beat=np.full(len(fits), np.inf))
         shift = self._inside(fits, fits.offset + peaks(search.matches(near, fits.target)) - REACH)
         moved = np.abs(shift - fits.values[:, response.shift]).max(axis=1) > 2
@@ -234,9 +252,11 @@ class Follower:
         self.places = self._place(field)
         return field
 
-    def __call__(self, image: np.ndarray) -> tuple[np.ndarray, Fits, Fits] | None:
+    def __call__(
+        self, image: np.ndarray, clipped: np.ndarray | None
+    ) -> tuple[np.ndarray, Fits, Fits] | None:
         """The numbers of the targets that a frame shows, their fits and their rivals."""
-        frame = self.response.cut(image[None])
+        frame = self.response.cut(image[None], None if clipped is None else clipped[None])
         start, crowd, rivals, known = self._start(frame), None, None, len(self.places)
         for turn in range(_MOST_ROUNDS):
             while start is not None:
@@ -260,4 +280,7 @@ class Follower:
         if crowd is None or rivals is None:
             return None
         self.places[self.numbers] = self._place(crowd.fits)
+        crowd.fits.blur = blur_evidence(self.response, crowd.slopes, crowd.seen)
+        light = crowd.fits.values[:, self.response.brightness] * self.sizes[crowd.fits.target]
+        crowd.fits.blur[self.mergers(self.numbers, light, self.places)] = np.inf
         return self.numbers.copy(), crowd.fits, rivals

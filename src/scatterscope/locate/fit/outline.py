@@ -24,7 +24,7 @@ _SMALL = 24
 #: With less than this share of the light on its circle, a peak has turned away from its place.
 _TURNED = 0.5
 #: Targets within this share of their defocused radius could swap depths, so they count as one.
-_CLUMP = 0.25
+CLUMP = 0.25
 #: The frame's rim varies by less than this share of a target's height. In speckle it is about 0.1.
 _LEVEL_RIM = 0.03
 
@@ -196,4 +196,4 @@ def scanned(light: np.ndarray, labels: np.ndarray, live: np.ndarray) -> Outline 
     planes -= np.median(planes, axis=(1, 2), keepdims=True)
     centres = _joined_lobes(np.array([target.centre[::-1] for target in found]), planes)
     radius = _widest(centres, planes)
-    return Outline(_clumped(centres, _CLUMP * radius), radius, degree=found[0].degree)
+    return Outline(_clumped(centres, CLUMP * radius), radius, degree=found[0].degree)

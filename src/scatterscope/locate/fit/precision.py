@@ -2,11 +2,12 @@
 
     σ² = scale² · (Fisher's variance) · (this frame's noise / usual noise) · (1 + leverage) + extra²
 
-The leverage stands for the noise that the calibration has left in the response.
+The leverage stands for the noise that the calibration has left in the response. It grows with the
+frame's brightness, and with the crowding of the target in the calibration.
 """
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,11 @@ from scatterscope.scene.surface import Surface, inverse_root
 _LAW_WEIGHT = 40
 #: The share of a target's own χ² that its fit may leave unexplained.
 _UNEXPLAINED = 0.1
+#: Chance lets a smear gain this χ² once in 65,000 fits.
+_SMEARED = 25
+#: The share of a target's own χ² that a smear may gain too, as real beads differ in shape. One with
+#: the light of a pair is allowed less: what two spots give that are about one σ apart.
+_OTHER_SHAPE, _PAIR_SHAPE, _PAIR_LIGHT = 0.03, 0.005, 1.4
 DIMMEST = 0.1
 #: A rival that is likelier than this makes a close call. Where rivals are common, so does a less
 #: likely one, until only this share of the confident fits is expected to be the wrong match.
@@ -30,6 +36,8 @@ _CLOSE_CALL, _WRONG_MATCHES = 0.01, 3e-5
 #: What tabulated shifts and single precision leave, in pixels.
 _ARITHMETIC = 3e-4
 _MOST_HELD_OUT = 3000
+#: A response from so many frames of each image weights a target 30 times as bright well enough.
+_LEAST_LEVERAGE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +45,9 @@ class Precision:
     """`scale` and `extra` are for θ, x and y. `leverage` is W, for the leverage |basis · W|².
 
     `misfit` is the usual χ² of a pixel, and `signal` the usual brightness over its σ. A rival
-    whose chance reaches `close_call` takes away a fit's confidence.
+    whose chance reaches `close_call` takes away a fit's confidence. `crowding` is the factor by
+    which neighbours raised each target's variances in the calibration, and `travel` is the
+    rms (x, y) per unit of θ by which drift may have moved the response.
     """
 
     scale: np.ndarray
@@ -46,11 +56,19 @@ class Precision:
     misfit: np.ndarray
     signal: np.ndarray
     close_call: np.ndarray
+    crowding: np.ndarray = field(default_factory=lambda: np.ones((1, 1)))
+    travel: np.ndarray = field(default_factory=lambda: np.zeros(2))
 
     @property
     def contested(self) -> bool:
         """Whether rivals were common in the calibration."""
         return bool(self.close_call < _CLOSE_CALL)
+
+    def for_new_frames(self, response: Response) -> Response:
+        """The `response`, whose weights allow for its own noise unless that is negligible."""
+        basis = response.surface.basis(response.surface.grid((5,) * response.parameters))
+        matters = np.square(basis @ self.leverage).sum(axis=1).mean() > _LEAST_LEVERAGE
+        return dataclasses.replace(response, leverage=self.leverage if matters else None)
 
     def _noise(self, response: Response, fits: Fits) -> np.ndarray:
         freedom = (fits.pixels - response.unknowns).clip(min=0)
@@ -64,22 +82,25 @@ class Precision:
         least = np.clip(self.signal / 2, 4 * response.moves, 6)
         return (brightness > DIMMEST) & (signal > least**2 * self._noise(response, fits))
 
-    def present(self, response: Response, fits: Fits) -> np.ndarray:
-        """Whether a window shows the target, and little else."""
+    def present(self, response: Response, fits: Fits, usual: float) -> np.ndarray:
+        """Whether a window shows one target of the `usual` brightness or another, and no more."""
         brightness = fits.values[:, response.brightness]
         signal = brightness**2 / fits.variances[:, response.brightness]
         freedom = (fits.pixels - response.unknowns).clip(min=1)
         # More light may also come as more gain, which the law does not know of.
         chance = self.misfit * brightness.clip(1, 4) * (1.3 * freedom + 8 * np.sqrt(2 * freedom))
-        return self.bright(response, fits) & (fits.misfit < chance + _UNEXPLAINED * signal)
+        allowed = np.where(brightness > _PAIR_LIGHT * usual, _PAIR_SHAPE, _OTHER_SHAPE) * signal
+        single = fits.blur < np.maximum(_SMEARED * self.misfit * self.scale.max() ** 2, allowed)
+        return self.bright(response, fits) & single & (fits.misfit < chance + _UNEXPLAINED * signal)
 
     def variance(self, response: Response, fits: Fits) -> np.ndarray:
         """That of θ, x and y, if each fit is the right match."""
         first, last = response.parameters, response.brightness
         basis = response.surface.basis(fits.values[:, :first].clip(*response.surface.limits.T))
         leverage = ((basis @ self.leverage) ** 2).sum(axis=1) * fits.values[:, last]
-        factor = self._noise(response, fits) * (1 + leverage)
-        return self.scale**2 * (fits.variances[:, :last] * factor[:, None]) + self.extra**2
+        crowding = self.crowding.take(fits.target, axis=0, mode="clip")
+        factor = self._noise(response, fits)[:, None] * (1 + leverage[:, None] * crowding)
+        return self.scale**2 * fits.variances[:, :last] * factor + self.extra**2
 
     def rivalry(
         self, response: Response, fits: Fits, rivals: Fits, variance: np.ndarray
@@ -89,13 +110,18 @@ class Precision:
         lead = (rivals.cost - fits.cost) / (self._noise(response, fits) * self.scale.max() ** 2)
         return (apart > 4 * variance).any(axis=1) / (1 + np.exp((lead / 2).clip(0, 50))), apart
 
-    def judge(self, response: Response, fits: Fits, rivals: Fits) -> tuple[np.ndarray, np.ndarray]:
+    def judge(
+        self, response: Response, fits: Fits, rivals: Fits, usual: float
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The σ of θ, x and y, and whether each fit is confident."""
-        variance, confident = self.variance(response, fits), self.present(response, fits)
+        variance, confident = self.variance(response, fits), self.present(response, fits, usual)
         if rivals is not fits:
             chance, apart = self.rivalry(response, fits, rivals, variance)
             confident &= chance < self.close_call
             variance += chance[:, None] * apart
+        if self.travel.any():
+            away = fits.values[:, :1] - response.surface.limits.mean()
+            variance[:, response.shift] += (away * self.travel) ** 2
         if response.moves:
             place = response.centres[fits.target] + fits.values[:, response.shift]
             inside = (place > -0.5) & (place < np.array(response.live.shape[::-1]) - 0.5)
@@ -211,7 +237,8 @@ def held_out(calibration: Calibration, frames: np.ndarray, precision: Precision)
             continue
         response = calibration.refitted(rest, _thinner(calibration.response.surface, labels[rest]))
         leverage = inverse_root(response.surface.basis(labels[rest]))
-        thinner, search = dataclasses.replace(precision, leverage=leverage), Search(response)
+        thinner = dataclasses.replace(precision, leverage=leverage)
+        search = Search(thinner.for_new_frames(response))
         for block in response.blocks(len(rows)):
             some = rows[block]
             found = _judged(thinner, response, *search.anywhere(frames[some]), labels[some])

@@ -4,11 +4,14 @@ import dataclasses
 import math
 
 import numpy as np
+import torch
 
 from scatterscope.core.errors import InputError
 from scatterscope.core.progress import track
 from scatterscope.frames.prepared import PreparedFrames
+from scatterscope.locate.fit.arrays import tensor_device
 from scatterscope.locate.fit.backdrop import from_background, mean_background
+from scatterscope.locate.fit.clipping import usual_ceiling
 from scatterscope.locate.fit.outline import Outline, at_rest, scanned, travelling
 from scatterscope.locate.fit.shifting import shifting_labels, with_shifts
 from scatterscope.locate.fit.training import (
@@ -63,12 +66,16 @@ def rows_in_memory(frames: PreparedFrames, pixels: int, most: float = math.inf) 
     return rows
 
 
-def _statics(frames: PreparedFrames) -> Statics:
+def statics_of(frames: PreparedFrames, device: torch.device) -> Statics:
+    """Those of screened `frames`, which are to be fitted on `device`."""
     ground, vignetting = from_background(frames)
+    pixels = frames.region.height * frames.region.width
+    ceiling = usual_ceiling(frames, evenly(len(frames), np.clip(_LOOK_VALUES // pixels, 12, 100)))
+    statics = Statics(~frames.bad_pixels, None, vignetting, np.inf, ceiling, tensor_device(device))
     if ground is None or (background := fit_background(frames, 1)) is None:
-        return Statics(~frames.bad_pixels, None, vignetting)
+        return statics
     ground = ground * np.float32(background.ratio)
-    return Statics(~frames.bad_pixels, ground, vignetting, len(background.frames))
+    return dataclasses.replace(statics, ground=ground, ground_frames=len(background.frames))
 
 
 def _in_recording(trained: TrainedFit, rows: np.ndarray, count: int) -> TrainedFit:
@@ -98,10 +105,10 @@ def _fit_targets(
     return _in_recording(trained.embedded(box, statics), rows, len(frames))
 
 
-def fit_at_rest(frames: PreparedFrames, scenes: list[Scene]) -> TrainedFit:
+def fit_at_rest(frames: PreparedFrames, scenes: list[Scene], statics: Statics) -> TrainedFit:
     """The fit of the targets in unlabelled frames."""
     none = np.zeros((len(frames), 0))
-    return _fit_targets(frames, none, at_rest(frames, scenes), _statics(frames), _MOST_AT_REST)
+    return _fit_targets(frames, none, at_rest(frames, scenes), statics, _MOST_AT_REST)
 
 
 def _less_ground(light: np.ndarray, statics: Statics) -> np.ndarray:
@@ -123,12 +130,14 @@ def _look(statics: Statics, count: int, most: int) -> np.ndarray:
 
 
 def fit_travelling(
-    frames: PreparedFrames, labels: np.ndarray, box: tuple[slice, slice] = _EVERYTHING
+    frames: PreparedFrames,
+    labels: np.ndarray,
+    statics: Statics,
+    box: tuple[slice, slice] = _EVERYTHING,
 ) -> TrainedFit | None:
     """The fit of a lone target that some of the labels move, if that is what the `box` shows."""
     if min(frames.shape[1:]) < SMALLEST_IMAGE:
         return None
-    statics = _statics(frames)
     part = statics.within(box)
     light = read_light(frames, rows := _look(part, len(frames), 400), box)
     outline = travelling(_less_ground(light, part), labels[rows])
@@ -154,13 +163,14 @@ def tells_labels(trained: TrainedFit, labels: np.ndarray) -> bool:
     return trained.likeness > _ALIKE and bool((sigma < labels.std(axis=0) / 2).all())
 
 
-def fit_labelled(frames: PreparedFrames, labels: np.ndarray, whole_scene: bool) -> TrainedFit:
+def fit_labelled(
+    frames: PreparedFrames, labels: np.ndarray, statics: Statics, whole_scene: bool
+) -> TrainedFit:
     """The fit of (frame, parameter) `labels`. With `whole_scene`, no target is looked for."""
-    live = ~frames.bad_pixels
+    live = statics.live
     if not whole_scene and min(live.shape) >= SMALLEST_IMAGE:
-        if moved := fit_travelling(frames, labels, box := _occupied(frames)):
+        if moved := fit_travelling(frames, labels, statics, box := _occupied(frames)):
             return moved
-        statics = _statics(frames)
         part = statics.within(box)
         rows = np.sort(np.lexsort(labels.T)[_look(part, len(frames), 2000)])
         light = _less_ground(read_light(frames, rows, box), part)
@@ -170,5 +180,5 @@ def fit_labelled(frames: PreparedFrames, labels: np.ndarray, whole_scene: bool) 
             if tells_labels(trained := _fit_targets(frames, labels, outline, statics), labels):
                 return trained
     rows = rows_in_memory(frames, live.size)
-    trained = train_one(read_light(frames, rows), labels[rows], None, Statics(live))
+    trained = train_one(read_light(frames, rows), labels[rows], None, statics)
     return _in_recording(trained, rows, len(frames))

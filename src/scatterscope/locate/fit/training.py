@@ -4,14 +4,17 @@ import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+from scipy.spatial import KDTree
 
 from scatterscope.core.progress import track
 from scatterscope.locate.fit.calibration import Calibration, calibrate, steady_response
+from scatterscope.locate.fit.drift import possible_drift
 from scatterscope.locate.fit.fitter import Fitter
-from scatterscope.locate.fit.outline import Outline
+from scatterscope.locate.fit.outline import CLUMP, Outline
 from scatterscope.locate.fit.precision import Precision, calibrated, first_precision, held_out
 from scatterscope.locate.fit.response import Response
-from scatterscope.locate.fit.splitting import Split, fading, window_of
+from scatterscope.locate.fit.splitting import divided, fading, window_of
 from scatterscope.scene.baseline import Baseline
 from scatterscope.scene.noise_law import NoiseLaw
 from scatterscope.scene.surface import Surface
@@ -24,16 +27,18 @@ _SPECK_SIGNAL, _SPECK_SHARE = 30, 0.2
 
 @dataclass(frozen=True, eq=False)
 class Statics:
-    """Maps of what stays on the camera, as `Response` has them."""
+    """What stays the same through a recording, and where it is fitted, as `Response` has them."""
 
     live: np.ndarray
     ground: np.ndarray | None = None
     vignetting: np.ndarray | None = None
     ground_frames: float = np.inf
+    ceiling: float | None = None
+    device: torch.device | None = None
 
     def within(self, box: tuple[slice, slice]) -> "Statics":
         ground, vignetting = (m if m is None else m[box] for m in (self.ground, self.vignetting))
-        return Statics(self.live[box], ground, vignetting, self.ground_frames)
+        return dataclasses.replace(self, live=self.live[box], ground=ground, vignetting=vignetting)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +73,8 @@ def start_of(outline: Outline | None, statics: Statics) -> Response:
     """A response with its windows, and nothing in them."""
     shape = statics.live.shape
     if outline is None:
-        corners, centres, statics = np.zeros((1, 2), int), np.zeros((1, 2)), Statics(statics.live)
+        corners, centres = np.zeros((1, 2), int), np.zeros((1, 2))
+        statics = dataclasses.replace(statics, ground=None, vignetting=None, ground_frames=np.inf)
     else:
         (corners, shape), centres = outline.windows(shape), outline.centres
     maps, law = np.zeros((len(corners), 1, *shape), np.float32), NoiseLaw(0, 1, 0, 0)
@@ -104,8 +110,13 @@ def _centred(response: Response) -> Response:
     return dataclasses.replace(response, centres=np.where(near, centres, response.centres))
 
 
-def _identity(response: Response) -> np.ndarray:
-    return np.eye(response.brightness, response.brightness + 1)
+def _fitter(response: Response, precision: Precision, checks: list[Calibration]) -> Fitter:
+    kept = np.logical_and.reduce([check.kept for check in checks])
+    shifts = np.mean([check.fits.values[kept, response.shift] for check in checks], axis=0)
+    travel = possible_drift(response, checks[0].labels[kept], shifts)
+    precision = dataclasses.replace(precision, travel=travel)
+    readout = np.eye(response.brightness, response.brightness + 1)
+    return Fitter(precision.for_new_frames(response), precision, readout)
 
 
 def _tested(
@@ -132,7 +143,7 @@ def train_one(
     )
     precision, rows, values, sigma, close = _tested(calibration, frames)
     response = _centred(calibration.response)
-    fitter = Fitter(response, precision, _identity(response))
+    fitter = _fitter(response, precision, [calibration])
     shifts = calibration.fits.values[:, response.shift]
     return TrainedFit(fitter, rows, values, sigma, close, ~calibration.kept, shifts)
 
@@ -170,19 +181,19 @@ def _measurable(response: Response) -> np.ndarray:
     return signal > min(_SPECK_SIGNAL, _SPECK_SHARE * np.median(signal))
 
 
+def _room(start: Response) -> np.ndarray:
+    """Each target's distance from the next, or from its own mirror image in the frame's edge."""
+    centres = start.centres
+    edge = np.minimum(centres, start.extent - centres).min(axis=1)
+    return np.minimum(KDTree(centres).query(centres, 2)[0][:, 1], 2 * edge)
+
+
 def train_many(
     frames: np.ndarray, labels: np.ndarray, outline: Outline, statics: Statics
 ) -> TrainedFit:
     """Each target's own response. They share one noise law, and one surface."""
-    start, count = start_of(outline, statics), len(outline.centres)
-    apart = np.linalg.norm(outline.centres[:, None] - outline.centres, axis=2) + np.diag(
-        [np.inf] * count
-    )
-    size = np.array(frames.shape[:0:-1])
-    room = np.minimum(
-        apart.min(axis=1), 2 * np.minimum(outline.centres, size - outline.centres).min(axis=1)
-    )
-    paths = [None] * count if outline.paths is None else list(outline.paths)
+    start = start_of(outline, statics)
+    room, paths = _room(start), [] if outline.paths is None else list(outline.paths)
     lonely = int(room.argmax())
     if outline.paths is None:
         first = calibrate(
@@ -192,8 +203,9 @@ def train_many(
         first = calibrate(_own(start, lonely), frames, labels, paths[lonely], 2).response
     start = dataclasses.replace(start, surface=first.surface, law=first.law)
     if outline.paths is None:
-        parts = Split(start, frames, labels)
-        crowded = parts.crowding + (room < outline.radius)
+        parts = divided(start, frames, labels, CLUMP * outline.radius)
+        start = parts.start
+        crowded = parts.crowding + (_room(start) < outline.radius)
         loneliest, likeness = crowded.argsort(kind="stable")[:_LONELIEST], parts.likeness
     else:
         loneliest, likeness = (-room).argsort()[:_LONELIEST], 1.0
@@ -206,6 +218,7 @@ def train_many(
         own = parts.frames_of(target, frames, whole)
         return calibrate(_alone(start, target), own, labels, reach=2 * whole, known=True), own
 
+    count = len(start.centres)
     checks = [calibration(target, True) for target in loneliest]
     tests = [_tested(*check) for check in checks]
     stray = np.logical_and.reduce([~check.kept for check, _ in checks])
@@ -223,8 +236,9 @@ def train_many(
     ]
     lifts = [response.lift for response in found if response.lift is not None]
     lift = float(np.median(lifts)) if 2 * len(lifts) > count else None
+    level = float(np.median([response.level or 0 for response in found]))
     maps = np.concatenate([response.maps for response in found]) * fading(start.window)
-    response = _centred(dataclasses.replace(start, maps=maps, lift=lift))
+    response = _centred(dataclasses.replace(start, maps=maps, lift=lift, level=level))
     clear = _measurable(response)
     response = dataclasses.replace(
         response, maps=maps[clear], corners=start.corners[clear], centres=response.centres[clear]
@@ -233,7 +247,10 @@ def train_many(
     typical = (
         np.median([vars(test[0])[name] for test in tests], axis=0) for name in vars(tests[0][0])
     )
-    fitter = Fitter(response, Precision(*map(np.asarray, typical)), _identity(response))
+    precision = Precision(*map(np.asarray, typical))
+    if outline.paths is None:
+        precision = dataclasses.replace(precision, crowding=parts.inflation.mean(axis=0)[clear])
+    fitter = _fitter(response, precision, [check for check, _ in checks])
     rows, values, sigma, close = (np.concatenate([t[n] for t in tests]) for n in (1, 2, 3, 4))
     shifts = checks[0][0].fits.values[:, response.shift]
     return TrainedFit(
