@@ -1,7 +1,10 @@
 """A new estimator takes one file, here `toy_estimators.py`, and one registration."""
 
+from pathlib import Path
+
 import numpy as np
 import optics
+import pandas as pd
 import pytest
 
 from scatterscope import InputError, load_model, predict_positions, train_localiser
@@ -39,3 +42,10 @@ def test_a_registered_estimator_of_parameters_trains_saves_and_loads(monkeypatch
     model = load_model(tmp_path / "model")
     assert model.arch == "linear"
     assert model.predict(samples[200:])["share"].to_numpy() == pytest.approx(share[200:], abs=0.02)
+
+
+def test_a_calibration_of_the_first_format_gives_what_it_gave():
+    stored, z = Path(__file__).parent / "stored", np.linspace(-600, 600, 6)
+    frames = np.round(optics.astigmatic(shape=(20, 22))(z, -1, -1.2))
+    table = load_model(stored / "depth.safetensors").predict(frames)
+    pd.testing.assert_frame_equal(table, pd.read_csv(stored / "depth.csv"), rtol=1e-3, atol=1e-3)

@@ -156,8 +156,7 @@ def train_localiser(
     from scatterscope.locate.choice.parameters import train_parameters
     from scatterscope.locate.choice.position import train_position
     from scatterscope.locate.choice.request import Request
-    from scatterscope.locate.estimator import Recipe
-    from scatterscope.locate.training import Run
+    from scatterscope.locate.estimator import Recipe, Run
     from scatterscope.scene.screen import screen
 
     inputs = [frames, labels, *frame_options.values()]

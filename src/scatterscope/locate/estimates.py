@@ -17,6 +17,7 @@ Record = Mapping[str, Any]
 _LENGTHS = {"pm": 1e-6, "nm": 1e-3, "um": 1.0, "µm": 1.0, "μm": 1.0, "mm": 1e3}
 #: A bound's target is a table's if they lie within so many pixels.
 _SAME_TARGET = 4
+UNIT_ADVICE = "One unit of the labels must be --label-scale units of the estimates: check that."
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +126,13 @@ def row_bounds(
             "is needed."
         )
     parts, findings = [(bound, np.ones(len(true), bool))], []
+    several = estimates.places is not None and np.ptp(estimates.places, axis=0).any()
+    if several and len(bound.get("targets") or []) < 2:
+        message = (
+            "The bound is for all targets together, which is lower than any one's own, so the "
+            "estimates are not compared with it. Compute it for one target, with --region."
+        )
+        return limits, [Finding("no_target_bounds", message)]
     try:
         if estimates.places is not None and len(bound.get("targets") or []) > 1:
             places = estimates.places / (per_pixel(estimates.source) if estimates.source else 1)
@@ -151,5 +159,5 @@ def row_bounds(
             "The bound is for one value, and was taken to hold for all. Where the response changes "
             "along the range, so does the true bound."
         )
-        findings.append(Finding("no_curve", message))
+        findings.append(Finding("no_curve", message, "note" if len(names) > 1 else "caution"))
     return limits, findings

@@ -1,6 +1,7 @@
 """What every position estimator is, and how one is asked for."""
 
-from collections.abc import Callable, Mapping
+import dataclasses
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -8,15 +9,53 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
+from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import require_choice, require_range
 from scatterscope.core.findings import Finding
+from scatterscope.learn.checkpoints import Checkpoints
+from scatterscope.learn.files import digest
+from scatterscope.learn.schedule import Schedule
 from scatterscope.locate.presets import DEFAULT, PRESETS
 
 if TYPE_CHECKING:
-    from scatterscope.learn.loop import History
+    from scatterscope.learn.loop import History, OnValidation
 
-#: `learn.loop.fit`, with the seed, the devices, the checkpoints and the callback filled in.
-Fit = Callable[..., "History"]
+
+@dataclass(frozen=True)
+class Run:
+    """`learn.loop.fit`, with the arguments that are the caller's filled in."""
+
+    seed: int = 0
+    device: str | torch.device = "auto"
+    devices: int = 1
+    checkpoints: Checkpoints | None = None
+    on_validation: "OnValidation | None" = None
+
+    @property
+    def target(self) -> torch.device:
+        return resolve_device(self.device)
+
+    def __call__(
+        self, model: torch.nn.Module, task: Any, schedule: Schedule, **options: Any
+    ) -> "History":
+        # The response fit needs no Fabric, which is slow to import.
+        from scatterscope.learn.loop import fit
+
+        # A checkpoint belongs to every value that was trained on.
+        own = self.checkpoints
+        own = own and dataclasses.replace(own, identity=digest(own.identity, *_data(task)))
+        return fit(
+            model, task, schedule, **vars(dataclasses.replace(self, checkpoints=own)), **options
+        )
+
+
+def _data(part: object) -> Iterator[torch.Tensor]:
+    """The tensors that a task holds."""
+    if isinstance(part, torch.Tensor):
+        yield part
+    elif dataclasses.is_dataclass(part) or isinstance(part, tuple | list):
+        for item in part if isinstance(part, tuple | list) else vars(part).values():
+            yield from _data(item)
 
 
 class Estimates(NamedTuple):
@@ -40,7 +79,7 @@ class Estimator(nn.Module):
     """Turns prepared (frame, row, column) frames into `Estimates`, in prepared pixels.
 
     `settings` are the arguments that rebuild it, with its preset's `family` among them. Its trainer
-    takes `(frames, positions, recipe, fit, seed)`, and gives a `Trained`.
+    takes `(frames, positions, recipe, fit, seed)`, where `fit` is a `Run`, and gives a `Trained`.
     """
 
     sigma_scale: torch.Tensor

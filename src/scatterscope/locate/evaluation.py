@@ -11,8 +11,9 @@ from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.core.results import DETAIL, Result
 from scatterscope.locate.accuracy import FEWEST_FRAMES, OUTLIER, assess
-from scatterscope.locate.estimates import Record, per_pixel
+from scatterscope.locate.estimates import UNIT_ADVICE, Record, per_pixel
 from scatterscope.locate.response import Affine, directions
+from scatterscope.locate.wording import beside_bound, listed, shares, with_intervals
 
 #: Slopes beyond these suggest that the labels are in another unit.
 _LEAST_SLOPE, _MOST_SLOPE = 0.7, 1.5
@@ -50,39 +51,36 @@ class Evaluation(Result):
     #: For each frame: its true position, its estimate, and its corrected residual.
     table: pd.DataFrame = field(metadata=DETAIL)
 
-    def _pair(self, name: str, unit: str = "") -> str:
-        parts = []
-        intervals = self.crb_interval if name == "crb" else self.intervals[name]
-        for axis, value, interval in zip("xy", getattr(self, name), intervals, strict=True):  # type: ignore[arg-type]
-            within = " ({:.3g} to {:.3g})".format(*interval) if np.isfinite(interval).all() else ""
-            parts.append(
-                f"{axis} {value:#.3g}{unit}{within}" if np.isfinite(value) else f"{axis} –"
-            )
-        return ", ".join(parts)
+    def _pair(self, name: str, with_unit: bool = True) -> str:
+        intervals: Any = self.crb_interval if name == "crb" else self.intervals[name]
+        return with_intervals(
+            "xy", getattr(self, name), intervals, [self.unit if with_unit else None] * 2
+        )
 
     def summary(self) -> list[tuple[str, str]]:
-        unit = {None: "", "um": " µm"}.get(self.unit, f" {self.unit}")
+        spread = listed("xy", self.spread, [self.unit] * 2)
         rows = [
-            ("Frames", f"{self.frames:,} at {len(self.positions)} positions; 95% intervals"),
-            ("Spread", self._pair("spread", unit)),
-            ("Robust spread", self._pair("robust_spread", unit)),
+            ("Precision in one frame", f"{spread}{beside_bound(self.spread_over_crb)}."),
+            ("Frames", f"{self.frames:,} at {len(self.positions)} positions; 95% intervals follow"),
+            ("Spread at one position", self._pair("spread")),
+            ("The same without outliers", self._pair("robust_spread")),
         ]
         if self.crb is not None:
             rows += [
-                ("Bound", self._pair("crb", unit)),
-                ("Spread / bound", self._pair("spread_over_crb")),
+                ("Bound", self._pair("crb")),
+                ("Spread / bound", self._pair("spread_over_crb", False)),
             ]
         low, high = self.intervals["outlier_rate"]
         rows += [
-            ("Rms error", self._pair("rms", unit)),
-            ("Mean bias", self._pair("bias", unit)),
-            ("Rms bias", self._pair("rms_bias", unit)),
-            ("Slope", self._pair("slope")),
+            ("Rms error", self._pair("rms")),
+            ("Mean error", self._pair("bias")),
+            ("Systematic error, rms", self._pair("rms_bias")),
+            ("Slope against the labels", self._pair("slope", False)),
             (f"Beyond {OUTLIER:g} σ", f"{self.outlier_rate:.2%} ({low:.2%} to {high:.2%})"),
             ("Labels on the camera", self.affine["description"]),
         ]
         if self.coverage is not None:
-            rows.append(("Within 1.96 σ", "x {:.1%}, y {:.1%}".format(*self.coverage)))
+            rows.append(("Within 1.96 σ", f"{shares('xy', self.coverage)}; 95% is right"))
         return rows
 
 
@@ -108,14 +106,13 @@ def _align(
     elif gain > _MOST_SLOPE:
         message = (
             f"The estimates move {gain:.4g} times as far as the labels, which were rescaled. "
-            "Any shrinkage is then hidden, so there is no ratio to the bound: give --label-scale."
+            "Any shrinkage is then hidden, so there is no ratio to the bound. " + UNIT_ADVICE
         )
         true, trusted, findings = true * gain, False, [*findings, Finding("label_unit", message)]
     elif gain < _LEAST_SLOPE:
         message = (
             f"The estimates move only {gain:.3g} times as far as the labels. That was taken for "
-            "shrinkage, and the spread raised to match. If the labels are in another unit than the "
-            "estimates, give --label-scale."
+            "shrinkage, and the spread raised to match. " + UNIT_ADVICE
         )
         findings.append(Finding("shrinkage", message))
     offset = (estimates - true).mean(0)
@@ -198,7 +195,7 @@ def _with_motion(
         return crb, interval, []
     message = (
         "The target moves by itself, and the labels do not show that. So the bound here is "
-        f"crb_with_motion, which is {factor.mean():.3g} times that for the position in each frame."
+        f"the one with that motion, {factor.mean():.3g} times that for the position in each frame."
     )
     return crb * factor, interval * factor[:, None], [Finding("bound_with_motion", message)]
 

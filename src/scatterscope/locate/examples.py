@@ -9,7 +9,7 @@ import torch
 from scatterscope.core.progress import track
 from scatterscope.frames.binning import bin_frames
 from scatterscope.frames.prepared import PreparedFrames
-from scatterscope.locate.maps import pooled, rolled
+from scatterscope.locate.maps import Resident, block_size, pooled, rolled
 
 MIN_FRAMES, SMALLEST_SIDE = 100, 10
 #: Of a longer recording, evenly spread stretches are kept.
@@ -21,7 +21,7 @@ _MAX_HELD_OUT = 5_000
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class Examples(Resident):
     """(example, channel, row, column) `maps`, and each target's (x, y) in the maps' pixels.
 
     `time` is the position of each example's frame in the recording, and never falls.
@@ -40,7 +40,7 @@ class Examples:
     def recentre(self) -> None:
         """Roll the maps by whole pixels, until each target is within half a pixel of zero."""
         whole = self.positions.round()
-        for block in whole.any(1).nonzero()[:, 0].split(256):
+        for block in whole.any(1).nonzero()[:, 0].split(block_size(256, whole)):
             if len(block):
                 self.maps[block] = rolled(self.maps[block], -whole[block].long())
         self.positions.sub_(whole)

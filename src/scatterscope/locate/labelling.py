@@ -1,7 +1,5 @@
 """From a stage's labels to positions on the camera, for training."""
 
-import functools
-
 import numpy as np
 import torch
 
@@ -10,7 +8,7 @@ from scatterscope.core.findings import Finding
 from scatterscope.frames.loading import load_frames
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.locate.equivariant.training import train_equivariant
-from scatterscope.locate.estimator import Recipe, Trained
+from scatterscope.locate.estimator import Recipe, Run, Trained
 from scatterscope.locate.examples import MIN_FRAMES, stretches
 from scatterscope.locate.response import Affine, directions
 
@@ -22,10 +20,7 @@ def _quick(sample: np.ndarray, positions: np.ndarray | None, whole_scene: bool) 
     recipe = Recipe(
         hyperparameters={"channels": 0}, epochs=0.01, validations=1, whole_scene=whole_scene
     )
-    from scatterscope.learn.loop import fit
-
-    on_cpu = functools.partial(fit, device="cpu")
-    return train_equivariant(load_frames(sample), positions, recipe, on_cpu, 0)
+    return train_equivariant(load_frames(sample), positions, recipe, Run(device="cpu"), 0)
 
 
 def _map(

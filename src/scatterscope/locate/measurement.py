@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from scatterscope.core.digits import listing
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.core.results import DETAIL, Result
 from scatterscope.locate.accuracy import FEWEST_FRAMES
-from scatterscope.locate.estimates import Estimates, Record, row_bounds
-from scatterscope.locate.wording import listed
+from scatterscope.locate.estimates import UNIT_ADVICE, Estimates, Record, row_bounds
+from scatterscope.locate.wording import beside_bound, listed, shares, with_intervals
 from scatterscope.stats.blocks import BLOCKS
 from scatterscope.stats.jackknife import standard_error
 
@@ -52,17 +53,18 @@ class Measurement(Result):
     table: pd.DataFrame = field(metadata=DETAIL)
 
     def _row(self, name: str, with_units: bool = True) -> str:
-        texts = [f"{value:#.3g}" if np.isfinite(value) else "–" for value in getattr(self, name)]
-        for index, (low, high) in enumerate(self.intervals.get(name, [])):
-            texts[index] += f" ({low:.3g} to {high:.3g})" * bool(np.isfinite(low))
-        return listed(self.parameters, texts, self.units if with_units else [None] * len(texts))
+        intervals: Any = self.intervals.get(name, np.full((len(self.parameters), 2), np.nan))
+        units = self.units if with_units else None
+        return with_intervals(self.parameters, getattr(self, name), intervals, units)
 
     def summary(self) -> list[tuple[str, str]]:
+        error = listed(self.parameters, self.rms_confident, self.units)
         rows = [
+            ("Error in one frame", f"{error}{beside_bound(self.rms_over_crb)}."),
             ("Frames", f"{self.frames:,}; {self.confident_share:.1%} of the rows are confident"),
-            ("Rms error", self._row("rms")),
-            *[("Of confident rows", self._row("rms_confident"))] * (self.confident_share < 1),
-            ("Spread", self._row("spread")),
+            ("Rms error", self._row("rms_confident")),
+            *[("With the other rows", self._row("rms"))] * (self.confident_share < 1),
+            ("Spread at one value", self._row("spread")),
         ]
         if self.crb is not None:
             rows += [
@@ -70,10 +72,14 @@ class Measurement(Result):
                 ("Rms error / bound", self._row("rms_over_crb", False)),
                 ("Spread / bound", self._row("spread_over_crb", False)),
             ]
-        rows += [("Mean bias", self._row("bias")), ("Slope", self._row("slope", False))]
+        rows += [
+            ("Mean error", listed(self.parameters, self.bias, self.units)),
+            ("Slope against the labels", listed(self.parameters, map("{:.3f}".format, self.slope))),
+        ]
         if self.coverage is not None:
-            shares = [f"{share:.1%}" for share in self.coverage]
-            rows.append(("Within 1.96 σ", listed(self.parameters, shares, [None] * len(shares))))
+            rows.append(
+                ("Within 1.96 σ", f"{shares(self.parameters, self.coverage)}; 95% is right")
+            )
         return rows
 
 
@@ -132,15 +138,14 @@ def _findings(estimates: Estimates, slope: np.ndarray, ratios: np.ndarray | None
             "Only the rms error counts those that have a value."
         )
         findings.append(Finding("not_confident", message))
+    if fixed := listing(np.array(estimates.parameters)[np.isnan(slope)]):
+        message = f"The labels do not vary in {fixed}, so any shrinkage is hidden."
+        findings.append(Finding("slope_unknown", message))
     for index, name in enumerate(estimates.parameters):
-        if np.isnan(slope[index]):
-            message = f"The labels do not vary in {name}, so any shrinkage is hidden."
-            findings.append(Finding("slope_unknown", message))
-        elif not _SLOPES[0] < slope[index] < _SLOPES[1]:
+        if slope[index] <= _SLOPES[0] or slope[index] >= _SLOPES[1]:
             message = (
                 f"The estimates of {name} move {slope[index]:.3g} times as far as its labels. "
-                "Check that the tables belong together. If the labels are in another unit, give "
-                "--label-scale."
+                "Check that the tables belong together. " + UNIT_ADVICE
             )
             findings.append(Finding("label_unit", message))
         if ratios is not None and ratios[index, 1] < 0.85:
@@ -168,6 +173,7 @@ def measure(estimates: Estimates, labels: np.ndarray, bound: Record | None) -> M
     )
     limits = limits[sure]
     series = {"rms_confident": errors, "spread": deviations}
+    bound = bound if np.isfinite(limits).any() else None
     if bound is not None:
         series |= {"rms_over_crb": errors / limits, "spread_over_crb": deviations / limits}
     pairs = {name: _rms(values, frame) for name, values in series.items()}

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from scatterscope.core.digits import number
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.core.output import PathLike
@@ -46,17 +47,23 @@ class Predictions(Result):
     table: pd.DataFrame = field(metadata=DETAIL)
 
     def summary(self) -> list[tuple[str, str]]:
+        names, sure = self.parameters, int(self.table["confident"].sum())
         rows = [("Frames", f"{self.frames:,}, of which {self.confident_frames:,} are confident")]
         if "target" in self.table:
-            sure = int(self.table["confident"].sum())
             rows = [
                 ("Frames", f"{self.frames:,}"),
                 ("Targets", f"{self.targets:,} in {len(self.table):,} rows, {sure:,} confident"),
             ]
-        rows += [
-            ("Mean", listed(self.parameters, self.mean_position, self.units)),
-            ("Median σ", listed(self.parameters, self.median_sigma, self.units)),
+        if not sure:
+            return [("Measured", "nothing with confidence."), *rows]
+        good = self.table[self.table["confident"]]
+        spans = [
+            " to ".join(number(end, 3 * sigma) for end in (good[name].min(), good[name].max()))
+            for name, sigma in zip(names, self.median_sigma, strict=True)
         ]
+        typical = listed(names, self.median_sigma, self.units)
+        rows.insert(0, ("Measured", f"{self.frames:,} frames, with a typical σ of {typical}."))
+        rows.append(("Values found", listed(names, spans, self.units)))
         return rows + [("Scale", self.scale)] * (self.units[-2:] == [self.unit] * 2)
 
 
@@ -141,11 +148,11 @@ def predict(model: Model, source: Source, options: dict[str, Any]) -> Prediction
     if (doubtful := int((~table["confident"]).sum())) > 0.01 * len(table):
         message = (
             f"{doubtful:,} of {len(table):,} rows are marked as not confident: the target is "
-            "faint, "
-            "absent, outside the calibration or unlike it, or another value fits as well. Their "
-            "values and σ may be far off. If they are many, train on frames taken like these."
+            "faint, absent, merged with another, outside the calibration or unlike it, or another "
+            "value fits as well. Their values and σ may be far off, so filter on `confident`."
         )
-        findings.append(Finding("not_confident", message))
+        grave = doubtful > len(table) / 2
+        findings.append(Finding("not_confident", message, "warning" if grave else "caution"))
     if table.empty:
         findings.append(
             Finding("no_target", f"No frame of {frames.name} shows the model's target.")

@@ -16,8 +16,9 @@ from torch import nn
 
 from scatterscope.core.devices import seeded_weights
 from scatterscope.learn.schedule import Schedule, Step, steps_for_epochs
-from scatterscope.locate.estimator import Fit, Recipe, sigma_factor
+from scatterscope.locate.estimator import Recipe, Run, sigma_factor
 from scatterscope.locate.fit.response import FEWEST_FOR_FLOOR
+from scatterscope.locate.maps import Resident
 from scatterscope.locate.readings import Reader, Readings
 from scatterscope.scene.spline import principal_series
 
@@ -71,7 +72,7 @@ class Regressor(nn.Module):
 
     def features(self, samples: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The whitened features of (sample, pixel) `samples`, and their brightness."""
-        brightness = samples @ self.weights + (not self.weights.any())
+        brightness = samples @ self.weights + ~self.weights.any()
         return samples @ self.projection / brightness.clamp(min=1e-3)[
             :, None
         ] - self.centre, brightness
@@ -129,7 +130,7 @@ class Regressor(nn.Module):
 
 
 @dataclass(frozen=True, eq=False)
-class _Task:
+class _Task(Resident):
     features: torch.Tensor
     labels: torch.Tensor
     training: torch.Tensor
@@ -139,7 +140,8 @@ class _Task:
     def _losses(
         self, model: Regressor, rows: torch.Tensor, device: torch.device
     ) -> tuple[torch.Tensor, ...]:
-        return model.loss(self.features[rows].to(device), self.labels[rows].to(device))
+        data, rows = self.on(device), rows.to(device)
+        return model.loss(data.features[rows], data.labels[rows])
 
     def loss(self, model: Regressor, step: Step) -> torch.Tensor:
         rows = self.training[step.indices(len(self.training), self.batch_size)]
@@ -188,7 +190,7 @@ def train_regressor(
     held: np.ndarray,
     values: Mapping[str, Any],
     recipe: Recipe,
-    fit: Fit,
+    fit: Run,
     seed: int,
     relative: bool = True,
 ) -> tuple[Regressor, "History"]:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from scatterscope.core.digits import listing, number
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.core.results import DETAIL, Result
@@ -54,25 +55,23 @@ class Stability(Result):
 
     def summary(self) -> list[tuple[str, str]]:
         seconds = self.seconds_per_frame
+        names = self.parameters
         lags = [
-            f"{lag:,}" + (f" ({lag * seconds:.3g} s)" if seconds else "") for lag in self.best_lag
+            f"{lag:,}" + (f" ({number(lag * seconds)} s)" if seconds else "")
+            for lag in self.best_lag
         ]
+        single, best = (listed(names, v, self.units) for v in (self.single_frame, self.best))
         figures = {
-            "Mean": self.mean,
+            "Mean": list(map(number, self.mean, self.deviation)),
             "Standard deviation": self.deviation,
-            "Median σ": self.median_sigma,
+            "Typical σ": self.median_sigma,
             "Bound": self.crb,
-            "Allan deviation, 1 frame": self.single_frame,
-            "Lowest Allan deviation": self.best,
         }
         return [
+            ("Allan deviation", f"{single} from frame to frame. Averaging reaches {best}."),
+            ("Frames to average", listed(names, lags)),
             ("Frames", f"{self.frames:,}" + f", {self.targets:,} targets" * (self.targets > 1)),
-            *(
-                (k, listed(self.parameters, v, self.units))
-                for k, v in figures.items()
-                if v is not None
-            ),
-            ("Frames averaged there", listed(self.parameters, lags, [None] * len(lags))),
+            *((k, listed(names, v, self.units)) for k, v in figures.items() if v is not None),
         ]
 
 
@@ -116,10 +115,10 @@ def assess_stability(
         )
     lags = np.unique(np.geomspace(1, longest // 4, _LAGS).astype(int))
     sums = np.zeros((len(lags), 4, len(names)))
-    for number in np.unique(target):
-        places = (frame[target == number] - frame[target == number][0]) // step
+    for own in (target == each for each in np.unique(target)):
+        places = (frame[own] - frame[own][0]) // step
         series = np.full((places[-1] + 1, len(names)), np.nan)
-        series[places] = values[target == number]
+        series[places] = values[own]
         sums += _sums(series, lags)
     lags, sums = lags[sums[:, 2, 0] > 0], sums[sums[:, 2, 0] > 0]
     if not len(lags):
@@ -139,19 +138,25 @@ def assess_stability(
     )
     curve.insert(2, "seconds", curve["lag"] * (seconds or np.nan))
     findings: list[Finding] = []
-    for index in np.flatnonzero(
-        (low * np.sqrt(lags[:, None] / lags[0]) > 2 * allan[0]).any(axis=0)
-    ):
-        message = (
-            f"Averaging {names[index]} gains less than white noise would: it drifts, or really "
-            f"moves. It is best known over {lags[best[index]] * step:,} frames."
+    slow = (low * np.sqrt(lags[:, None] / lags[0]) > 2 * allan[0]).any(axis=0)
+    rises = slow & (low[-1] > high[best, each])
+    if rises.any():
+        where = listed(
+            np.array(names)[rises].tolist(), map("{:,} frames".format, lags[best][rises] * step)
         )
+        message = f"The values drift or wander, so averaging does harm beyond {where}."
         findings.append(Finding("drift", message))
+    if (slow := slow & ~rises).any():
+        message = (
+            f"Averaging {listing(np.array(names)[slow])} gains less than it would for noise alone, "
+            "as the value itself changes from frame to frame."
+        )
+        findings.append(Finding("moving_target", message))
     crb = None
     if bound is not None:
-        crb = np.sqrt(
-            pd.DataFrame(row_bounds(estimates, estimates.values, bound)[0] ** 2).mean().to_numpy()
-        )
+        limits, notes = row_bounds(estimates, estimates.values, bound)
+        findings += notes
+        crb = np.sqrt(pd.DataFrame(limits**2).mean().to_numpy())
     table = pd.DataFrame(
         {"frame": frame, "target": target} | dict(zip(names, values.T, strict=True))
     )

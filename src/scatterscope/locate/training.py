@@ -1,35 +1,36 @@
 """From prepared frames to a trained localiser."""
 
-import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+import pandas as pd
 import torch
 
 from scatterscope.core.devices import resolve_device
+from scatterscope.core.digits import number
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.core.results import DETAIL, Result, plain
 from scatterscope.core.units import Scale
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.learn.checkpoints import Checkpoints
-from scatterscope.learn.files import digest
-from scatterscope.learn.schedule import Schedule
-from scatterscope.locate.estimator import Recipe, Trained
+from scatterscope.locate.estimator import Recipe, Run, Trained
 from scatterscope.locate.examples import MIN_FRAMES, SMALLEST_SIDE, stretches
 from scatterscope.locate.exposure import Exposure
 from scatterscope.locate.fit.backdrop import mean_background
 from scatterscope.locate.labelling import camera_positions
 from scatterscope.locate.model import Localiser
 from scatterscope.locate.patches import Patches
-from scatterscope.locate.presets import PRESETS
+from scatterscope.locate.presets import DEFAULT, FIT, NETWORK, PRESETS
 from scatterscope.locate.wording import listed
 
 if TYPE_CHECKING:
     from scatterscope.learn.loop import History, OnValidation
     from scatterscope.locate.calibrated import CalibratedModel
+
+_NAMES = {FIT: "the response fit", NETWORK: "a network", DEFAULT: "the equivariant network"}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -43,7 +44,7 @@ class Training(Result):
     """
 
     kind: ClassVar[str] = "localiser"
-    title: ClassVar[str] = "Localiser"
+    title: ClassVar[str] = "Trained estimator"
 
     arch: str
     unit: str
@@ -55,61 +56,33 @@ class Training(Result):
     history: "History | None"
     candidates: Mapping[str, np.ndarray] = field(default_factory=dict)
     targets: list[dict[str, float]] = field(default_factory=list)
+    #: Of labelled parameters, for each held-out estimate: parameter, true, error and sigma.
+    held_out: pd.DataFrame = field(default_factory=pd.DataFrame, metadata=DETAIL)
     model: "Localiser | CalibratedModel" = field(metadata=DETAIL)
 
     def summary(self) -> list[tuple[str, str]]:
-        spans = [f"{low:+.3g} to {high:+.3g}" for low, high in self.range]
+        names, rms = self.parameters, self.held_out_rms
+        # The ends of a range need no more digits than its width, but at least those.
+        spans = [" to ".join(number(end, np.ptp(ends) / 10) for end in ends) for ends in self.range]
         rows = [
-            ("Estimator", f"{self.arch}, {self.trainable_parameters:,} trainable parameters"),
-            ("Frames", f"{self.preparation['frames']:,}"),
+            ("Expected error in one frame", f"{listed(names, rms, self.units)}, rms."),
+            ("Valid from", listed(names, spans, self.units)),
+            ("Trained on", f"{self.preparation['frames']:,} frames"),
             *[("Targets", f"{len(self.targets)}")] * (len(self.targets) > 1),
-            ("Range", listed(self.parameters, spans, self.units)),
-            ("Held-out rms", listed(self.parameters, self.held_out_rms, self.units)),
+            ("Estimator", _NAMES.get(self.arch, self.arch)),
         ]
-        for name, rms in self.candidates.items():
+        for name, other in self.candidates.items():
             if name != self.arch:
-                rows.append((f"Not chosen: {name}", listed(self.parameters, rms, self.units)))
+                errs = f"{_NAMES.get(name, name)}, which errs by {listed(names, other, self.units)}"
+                ahead = np.mean(np.log(other / rms[: len(other)])) < 0
+                rows.append(("Also tried", errs + ": too small a gain to rely on" * bool(ahead)))
         if self.parameters[-2:] == ["x", "y"] and self.units[-1] == self.unit:
             rows.append(("Scale", str(self.model.scale)))
         if history := self.history:
             resumed = f", resumed at {history.resumed_at_step:,}" * (history.resumed_at_step > 0)
-            rows.append(
-                ("Training", f"{history.steps:,} steps in {history.seconds:.0f} s{resumed}")
-            )
+            steps = f"{history.steps:,} steps in {history.seconds:.0f} s{resumed}"
+            rows.append(("Training", f"{self.trainable_parameters:,} weights, {steps}"))
         return rows
-
-
-@dataclass(frozen=True)
-class Run:
-    """How a network is trained: the arguments of `learn.loop.fit` that are the caller's."""
-
-    seed: int = 0
-    device: str | torch.device = "auto"
-    devices: int = 1
-    checkpoints: Checkpoints | None = None
-    on_validation: "OnValidation | None" = None
-
-    def fit(
-        self, model: torch.nn.Module, task: Any, schedule: Schedule, **options: Any
-    ) -> "History":
-        # The response fit needs no Fabric, which is slow to import.
-        from scatterscope.learn.loop import fit
-
-        # A checkpoint belongs to every value that was trained on.
-        own = self.checkpoints
-        own = own and dataclasses.replace(own, identity=digest(own.identity, *_data(task)))
-        return fit(
-            model, task, schedule, **vars(dataclasses.replace(self, checkpoints=own)), **options
-        )
-
-
-def _data(part: object) -> Iterator[torch.Tensor]:
-    """The tensors that a task holds."""
-    if isinstance(part, torch.Tensor):
-        yield part
-    elif dataclasses.is_dataclass(part) or isinstance(part, tuple | list):
-        for item in part if isinstance(part, tuple | list) else vars(part).values():
-            yield from _data(item)
 
 
 def require_trainable(frames: PreparedFrames, fewest: int, side: int, remedy: str = "") -> None:
@@ -154,7 +127,7 @@ def train(
     notes: tuple[Finding, ...] = ()
     if check_positions and positions is not None:
         positions, notes = camera_positions(frames, positions, recipe.whole_scene)
-    fit = Run(seed, target, devices, checkpoints, on_validation).fit
+    fit = Run(seed, target, devices, checkpoints, on_validation)
     trained: Trained = PRESETS[recipe.arch].train(frames, positions, recipe, fit, seed)
     estimator, length = trained.estimator.to(target).eval(), frames.bin * scale.per_pixel
     record, exposure = frames.describe(), None
@@ -169,7 +142,7 @@ def train(
         parameters=["x", "y"],
         units=[scale.unit] * 2,
         range=np.array(trained.limits) * length,
-        held_out_rms=trained.errors.square().mean(0).sqrt().double().numpy() * length,
+        held_out_rms=trained.errors.square().mean(0).sqrt().double().cpu().numpy() * length,
         trainable_parameters=trained.parameters,
         history=trained.history,
         model=model,

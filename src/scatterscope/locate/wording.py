@@ -1,14 +1,51 @@
 """Values of named parameters as text."""
 
+import math
 from collections.abc import Iterable, Sequence
+
+from scatterscope.core.digits import listing, number, unit_symbol, with_interval
 
 
 def unit_text(unit: str | None) -> str:
-    return {"um": "µm", None: ""}.get(unit, unit) or ""
+    return unit_symbol(unit or "")
 
 
-def listed(names: Sequence[str], values: Iterable[float | str], units: Sequence[str | None]) -> str:
-    """As in "z 0.1 µm, x 0.02 px". There may be fewer `values` than names."""
-    texts = (value if isinstance(value, str) else f"{value:.3g}" for value in values)
-    parts = zip(names, texts, map(unit_text, units), strict=False)
-    return ", ".join(" ".join(part).strip() for part in parts)
+def listed(
+    names: Sequence[str], values: Iterable[float | str], units: Sequence[str | None] | None = None
+) -> str:
+    """As in "0.10 µm in z and 0.020 px in x". There may be fewer `values` than names."""
+    texts = (value if isinstance(value, str) else number(value, digits=2) for value in values)
+    parts = zip(names, texts, units or [None] * len(names), strict=False)
+    return listing(
+        f"{text} {unit_text(unit)}".strip() + f" in {name}" for name, text, unit in parts
+    )
+
+
+def with_intervals(
+    names: Sequence[str],
+    values: Iterable[float],
+    intervals: Iterable[Sequence[float]],
+    units: Sequence[str | None] | None = None,
+) -> str:
+    """As in "z 0.102 µm (0.098 to 0.106); x …"."""
+    parts = []
+    for name, value, (low, high), unit in zip(
+        names, values, intervals, units or [None] * len(names), strict=True
+    ):
+        known = math.isfinite(low) and math.isfinite(high)
+        text, span = with_interval(value, (low, high)) if known else (number(value), "")
+        symbol = unit_text(unit) if math.isfinite(value) else ""
+        parts.append(" ".join(filter(None, [name, text, symbol, span and f"({span})"])))
+    return "; ".join(parts)
+
+
+def beside_bound(ratios: Iterable[float] | None) -> str:
+    """As in ", which is 1.04 and 1.02 times the bound", if any ratio is known."""
+    known = [] if ratios is None else list(ratios)
+    if not any(map(math.isfinite, known)):
+        return ""
+    return f", which is {listing(map(number, known))} times the bound"
+
+
+def shares(names: Sequence[str], values: Iterable[float]) -> str:
+    return listed(names, [f"{share:.0%}" for share in values])

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from scatterscope.core.devices import resolve_device
+from scatterscope.core.digits import listing
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.locate import dependence
@@ -70,6 +71,15 @@ class _Candidate:
         )
 
 
+def _with_held_out(
+    training: Training, true: np.ndarray, found: np.ndarray, sigma: np.ndarray
+) -> Training:
+    count, columns = true.shape[1], {"true": true, "error": found - true, "sigma": sigma}
+    table = {"parameter": np.repeat(training.parameters[:count], len(true))}
+    table |= {name: values[:, :count].T.ravel() for name, values in columns.items()}
+    return dataclasses.replace(training, held_out=pd.DataFrame(table))
+
+
 def _travel(request: Request, trained: TrainedFit, name: str) -> list[Finding]:
     fitter = trained.fitter
     if not fitter.precision.travel.any():
@@ -101,6 +111,7 @@ def _fit(request: Request, labels: np.ndarray, units: Units) -> tuple[_Candidate
         errors = errors if close.all() else errors[~close]
     rms = root_mean_square(errors)
     training = calibrated_result(request, fitter, labels[~trained.stray], units, rms, findings)
+    training = _with_held_out(training, true[~close], found[~close], trained.sigma[~close])
     # A few values that look alike, as at the ends of a helix's turn, do not spoil the rest.
     if alike and close.mean() < 0.5:
         true, found = true[~close], found[~close]
@@ -120,20 +131,20 @@ def _network(
     mask = np.isin(np.arange(len(rows)), held)
     preset = REGRESSORS.get(request.method, REGRESSOR)
     network, history = preset.train(
-        samples, live, labels, mask, values, request.recipe, run.fit, run.seed, relative
+        samples, live, labels, mask, values, request.recipe, run, run.seed, relative
     )
-    network = network.to(resolve_device(run.device))
+    network = network.to(run.target)
     message = (
         "The parameters show mostly in how bright the frames are, so the model takes brightness "
         "as signal. Any change of the light or the exposure will bias it."
     )
     findings = [Finding("brightness_is_signal", message)] * (not relative)
-    found = network.reader()(light[held]).values
+    _, _, found, sigma, _ = network.reader()(light[held])
     rms = root_mean_square(found - labels[held])
     training = calibrated_result(
         request, network, labels, units, rms, findings, history, preset.family
     )
-    return _Candidate(training, labels[held], found)
+    return _Candidate(_with_held_out(training, labels[held], found, sigma), labels[held], found)
 
 
 def _without(request: Request, labels: np.ndarray, stray: np.ndarray) -> tuple[Request, np.ndarray]:
@@ -143,16 +154,12 @@ def _without(request: Request, labels: np.ndarray, stray: np.ndarray) -> tuple[R
 
 def _sparse(labels: np.ndarray, names: list[str]) -> list[Finding]:
     counts = {name: len(np.unique(column)) for name, column in zip(names, labels.T, strict=True)}
-    return [
-        Finding(
-            "few_values",
-            f"{name} was calibrated at only {count} values, so nothing checks the estimates "
-            "between "
-            "them. σ holds there only if the frames change little from one value to the next.",
-        )
-        for name, count in counts.items()
-        if count < FEWEST_PLANES
-    ]
+    few = [f"{name} at only {n} values" for name, n in counts.items() if n < FEWEST_PLANES]
+    message = (
+        f"The calibration has {listing(few)}, so nothing checks the estimates between them. σ "
+        "holds there only if the frames change little from one value to the next."
+    )
+    return [Finding("few_values", message)] * bool(few)
 
 
 def train_parameters(

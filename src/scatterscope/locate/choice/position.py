@@ -25,6 +25,7 @@ from scatterscope.locate.labelling import converted
 from scatterscope.locate.presets import AUTO, FIT
 from scatterscope.locate.response import Affine
 from scatterscope.locate.training import Training, require_trainable
+from scatterscope.locate.wording import listed
 from scatterscope.scene.at_rest import find_scenes
 from scatterscope.scene.unknowns import SMALLEST_IMAGE
 
@@ -49,7 +50,7 @@ def _position_fit(
         fitter = dataclasses.replace(trained.fitter, readout=readout)
         trained = dataclasses.replace(trained, fitter=fitter, sigma=trained.sigma[:, -2:])
         return trained, list(converted(affine)), frames.bin == 1
-    scenes = find_scenes(frames, request.recipe.whole_scene)
+    scenes = find_scenes(frames, request.recipe.whole_scene, request.run.target)
     seen = [scene for scene in scenes if scene.target and not scene.target.channel]
     if not seen:
         return None, list(scenes[0].findings), False
@@ -64,15 +65,22 @@ def _position_fit(
         (np.nanvar(trained.shifts, axis=0) - (trained.sigma**2).mean(axis=0)).clip(min=0)
     )
     if (motion > np.median(trained.sigma, axis=0)).any():
-        message = (
-            "The target moved by x {:.2g}, y {:.2g} pixels rms during the training frames. They "
-            "were re-centred, and zero is its mean position.".format(*motion * frames.bin)
+        moves = listed(
+            "xy", motion * frames.bin * request.scale.per_pixel, [request.scale.unit] * 2
         )
-        findings.append(Finding("drift", message))
+        message = (
+            f"During the training frames the target moved by {moves}, rms. They were re-centred, "
+            "and zero is its mean position."
+        )
+        findings.append(Finding("drift", message, "note"))
     if sharp := seen[0].too_sharp() or seen[0].frames.view.stride > 1:
         message = (
             "The target's image changes within about a pixel, so errors may depend on its place "
-            "within one, by more than σ. Bin less, or magnify more."
+            "within one, by more than σ. "
+        ) + (
+            "Bin less, or magnify more."
+            if frames.bin > 1
+            else "Magnify more, or use smaller pixels."
         )
         findings.append(Finding("undersampled", message))
     return trained, findings, not sharp

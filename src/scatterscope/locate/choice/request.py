@@ -8,20 +8,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from scatterscope.core.devices import resolve_device
 from scatterscope.core.findings import Finding
 from scatterscope.core.results import plain
 from scatterscope.core.units import Scale
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.locate.calibrated import CalibratedModel
-from scatterscope.locate.estimator import Recipe
+from scatterscope.locate.estimator import Recipe, Run
 from scatterscope.locate.fit.fitter import Fitter
 from scatterscope.locate.fit.recordings import statics_of
 from scatterscope.locate.fit.training import Statics, TrainedFit
 from scatterscope.locate.patches import Patches
 from scatterscope.locate.presets import FIT
 from scatterscope.locate.readings import Coverage, Regression
-from scatterscope.locate.training import Run, Training, train
+from scatterscope.locate.training import Training, train
 
 if TYPE_CHECKING:
     from scatterscope.learn.loop import History
@@ -46,7 +45,7 @@ class Request:
 
     @cached_property
     def statics(self) -> Statics:
-        return statics_of(self.frames, resolve_device(self.run.device))
+        return statics_of(self.frames, self.run.target)
 
     def network(self, positions: np.ndarray | None) -> Training:
         """The recipe's network of a position."""
@@ -117,8 +116,7 @@ def calibrated_result(
     if isinstance(estimator, Fitter) and estimator.response.vignetting is not None:
         message = (
             f"The background's light falls by {np.ptp(estimator.response.vignetting):.0%} towards "
-            "the "
-            "edges. That was taken for vignetting, which dims the target too, and is allowed for."
+            "the edges. That was taken for vignetting, which also dims the target, and allowed for."
         )
         findings = [*findings, Finding("vignetting", message)]
     return Training(

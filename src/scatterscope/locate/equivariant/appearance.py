@@ -36,7 +36,7 @@ def target_image(
 
     baseline = Baseline(layout.ground, layout.degree)
     images, strengths = [], []
-    for pair in _halves(examples, training, to_maps).double().numpy():
+    for pair in _halves(examples, training, to_maps).double().cpu().numpy():
         image = denoised(pair, None if layout.whole_scene else layout.ground)
         images.append((image - baseline(image))[MARGIN:-MARGIN, MARGIN:-MARGIN])
         strengths.append(images[-1].std() / ((pair[0] - pair[1]).std() + 1e-300))
@@ -52,7 +52,7 @@ def static_share(
     halves = inner(_halves(examples, training, matched.fixed))
     first, second = (matched.shapes.static_part(half) for half in halves.unbind(1))
     variance = inner(matched.fixed(examples.maps[spread_out(training, 1000)])).var(0)
-    ground = inner(torch.from_numpy(layout.ground))
+    ground = inner(torch.from_numpy(layout.ground)).to(variance.device)
     # The halves' product has no noise on average. The second term allows for its scatter.
     energy = first * second - (first - second).square() / 8
     contrast = (energy / variance.clamp(min=1e-3 * variance.mean()))[:, ground].mean(1)
@@ -67,7 +67,7 @@ def static_error(
     It counts twice: under the target's new position, and under its old one, which set the zero.
     The plain image stands in for the template, which has been fitted to evade this very pattern.
     """
-    halves = _halves(examples, training, matched.fixed)[0].double().numpy()
+    halves = _halves(examples, training, matched.fixed)[0].double().cpu().numpy()
     halves -= Baseline(layout.ground, 2)(halves)
     slopes = np.stack(np.gradient(halves.mean(0))) * ~layout.ground
     pattern = np.fft.fft2(halves * layout.ground) / np.sqrt(layout.ground.mean())
@@ -81,6 +81,7 @@ def static_error(
 def slow_drift(examples: Examples, matched: Matched, certain: bool) -> torch.Tensor | None:
     """Each example's slow offset, if the target is `certain` or seen to have wandered."""
     posterior = training_posterior(tuple(matched.template.shape[1:]), matched.sigma)
+    posterior.to(examples.maps.device)
     filters = posterior.filters(matched.template)
     times, centres = [], []
     for block in spread_out(torch.arange(len(examples)), 6_000).tensor_split(_BLOCKS):
@@ -88,10 +89,10 @@ def slow_drift(examples: Examples, matched: Matched, certain: bool) -> torch.Ten
         spectrum = posterior.spectrum(inner(matched.fixed(batch.maps)), filters)
         centres.append((posterior.moments(spectrum)[0] - batch.positions).quantile(0.5, dim=0))
         times.append(batch.time.double().mean())
-    path = torch.stack(centres).numpy()
+    path = torch.stack(centres).cpu().numpy()
     # Drift is smooth from block to block, so second differences hold the noise alone.
     wander, noise = path.var(0), (np.diff(path, 2, axis=0) ** 2).mean(0) / 6
     if not certain and not (wander > np.maximum(4 * noise, (0.2 * matched.sigma) ** 2)).any():
         return None
-    offsets = make_interp_spline(times, path, k=1)(examples.time.numpy())
-    return torch.from_numpy(offsets - offsets.mean(0)).float()
+    offsets = make_interp_spline(torch.stack(times).cpu(), path, k=1)(examples.time.cpu().numpy())
+    return torch.from_numpy(offsets - offsets.mean(0)).to(examples.positions)

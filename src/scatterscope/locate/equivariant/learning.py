@@ -10,6 +10,7 @@ from scatterscope.learn.schedule import Step
 from scatterscope.locate.equivariant.features import LEARNED_MAPS, Learned, inner
 from scatterscope.locate.equivariant.matched import Matched, training_posterior
 from scatterscope.locate.examples import Examples, spread_out
+from scatterscope.locate.maps import block_size
 
 _VALIDATION_EXAMPLES = 2_000
 
@@ -80,14 +81,14 @@ class Lessons:
     batch_size: int
 
     def _surprise(self, model: Learner, chosen: torch.Tensor, device: torch.device) -> torch.Tensor:
-        batch = self.examples[chosen]
-        return model(batch.maps.to(device), batch.positions.to(device))
+        batch = self.examples.on(device)[chosen.to(device)]
+        return model(batch.maps, batch.positions)
 
     def loss(self, model: Learner, step: Step) -> torch.Tensor:
         chosen = self.training[step.indices(len(self.training), self.batch_size)]
         return self._surprise(model, chosen, step.device).mean() + model.penalty()
 
     def validate(self, model: Learner, device: torch.device) -> dict[str, float]:
-        blocks = spread_out(self.held_out, _VALIDATION_EXAMPLES).split(128)
+        blocks = spread_out(self.held_out, _VALIDATION_EXAMPLES).split(block_size(128, model.start))
         surprise = torch.cat([self._surprise(model, block, device) for block in blocks]).mean()
         return {"validation_loss": (surprise + model.penalty()).item()}

@@ -17,7 +17,7 @@ from scatterscope.locate.equivariant.features import Fixed, inner
 from scatterscope.locate.equivariant.posterior import Posterior, band
 from scatterscope.locate.equivariant.shapes import Shapes
 from scatterscope.locate.examples import Examples, spread_out
-from scatterscope.locate.maps import moved_spectra
+from scatterscope.locate.maps import block_size, moved_spectra
 
 #: How many times its true weight the static pattern counts as noise. Matching it gains in
 #: proportion to the overlap, while its noise grows only with the square, so 1 would not deter.
@@ -31,7 +31,7 @@ ToMaps = Callable[[torch.Tensor], torch.Tensor]
 
 
 def _aligned(examples: Examples, chosen: torch.Tensor, to_maps: ToMaps) -> Iterator[torch.Tensor]:
-    for block in chosen.split(_BLOCK):
+    for block in chosen.split(block_size(_BLOCK, examples.maps)):
         yield moved_spectra(to_maps(examples.maps[block]), -examples.positions[block])
 
 
@@ -87,8 +87,9 @@ def match(
 ) -> Matched:
     """Fit on the first part of `split`, and choose the ridge on the second."""
     period = tuple(shapes.templates.shape[1:])
-    k, weights = _wavenumbers(period)
-    filters = (torch.fft.rfft2(shapes.templates) * band(period)).conj()
+    device = examples.maps.device
+    k, weights = (constant.to(device) for constant in _wavenumbers(period))
+    filters = (torch.fft.rfft2(shapes.templates) * band(period).to(device)).conj()
     slopes = torch.view_as_real((1j * k[:, None] * filters * weights).conj().resolve_conj())
 
     def moments(chosen: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -126,7 +127,7 @@ def match(
                 (solution * slope / variance).float(),
             )
             # A template may be fine for small errors, and yet prefer some far position.
-            posterior = training_posterior(period, sigma)
+            posterior = training_posterior(period, sigma).to(device)
             spectrum = posterior.spectrum(trial_maps, posterior.filters(_template(scaled, shapes)))
             surprise = posterior.surprise(spectrum, trial.positions).mean().item()
             candidates.append((surprise, sigma, scaled, root))

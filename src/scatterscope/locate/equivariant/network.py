@@ -8,10 +8,11 @@ import torch
 from scipy.fft import next_fast_len
 from torch.nn.functional import pad
 
+from scatterscope.learn.precision import full_precision
 from scatterscope.locate.equivariant.features import LEARNED_MAPS, MARGIN, Fixed, Learned
 from scatterscope.locate.equivariant.posterior import Posterior
 from scatterscope.locate.estimator import Estimates, Estimator
-from scatterscope.locate.maps import pooled
+from scatterscope.locate.maps import block_size, pooled
 
 #: Maps of this many pixels in all stay in the processor's cache.
 _BLOCK_PIXELS = 2**17
@@ -91,6 +92,7 @@ class Equivariant(Estimator):
         }
         for name, values in buffers.items():
             self.register_buffer(name, values)
+        self.register_buffer("limits", torch.tensor(limits).float(), persistent=False)
         self.register_load_state_dict_post_hook(Equivariant.derive_filters)
 
     def derive_filters(self, *_: Any) -> None:
@@ -106,7 +108,8 @@ class Equivariant(Estimator):
         """The fixed and the learned maps. The learned ones are continued out to the edge."""
         features = self.fixed(maps)
         if self.convolutions is not None:
-            learned = self.convolutions(features)
+            with full_precision(maps.device):
+                learned = self.convolutions(features)
             features = torch.cat([features, pad(learned, (MARGIN,) * 4, "replicate")], 1)
         return features - self.level
 
@@ -119,14 +122,14 @@ class Equivariant(Estimator):
                 self.posterior.spectrum(self.features(block), self.get_buffer("filters"))
                 - self.get_buffer("edge")
             )
-            for block in maps.split(size if maps.is_cpu else 64 * size)
+            for block in maps.split(block_size(size, maps))
         ]
         mean, sigma, peak, height = (torch.cat(parts) for parts in zip(*blocks, strict=True))
         return mean, sigma, peak, height - self.posterior.value(self.get_buffer("expected"), peak)
 
     def forward(self, frames: torch.Tensor) -> Estimates:
         mean, sigma, peak, height = self.read(pooled(frames - self.static, self.pool))
-        low, high = peak.new_tensor(self.settings["limits"]).T
+        low, high = self.get_buffer("limits").T
         inside = (peak - low > sigma + 0.1) & (high - peak > sigma + 0.1)
         confident = (inside & (sigma < self.usual_sigma)).all(1)
         confident &= (self.usual_height[0] < height) & (height < self.usual_height[1])

@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from scipy import ndimage
 
+from scatterscope.locate.maps import Resident
+
 _KNEES = (0.01, 0.03, 0.1, 0.3, 1.0)
 
 
@@ -62,7 +64,7 @@ def _orthonormal(maps: np.ndarray, faintest: float) -> tuple[torch.Tensor, torch
 
 
 @dataclass(frozen=True, eq=False)
-class Shapes:
+class Shapes(Resident):
     """Orthonormal (shape, row, column) maps.
 
     `templates` fade out at the edges and sum to zero, so that neither a level nor a gradient of

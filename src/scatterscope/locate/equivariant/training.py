@@ -27,7 +27,7 @@ from scatterscope.locate.equivariant.matched import (
 )
 from scatterscope.locate.equivariant.network import Equivariant
 from scatterscope.locate.equivariant.shapes import Shapes
-from scatterscope.locate.estimator import Fit, Recipe, Trained
+from scatterscope.locate.estimator import Recipe, Run, Trained
 from scatterscope.locate.examples import Examples, gather, spread_out
 from scatterscope.locate.presets import DEFAULT
 
@@ -49,14 +49,14 @@ _LEAST_GAIN = 0.01
 Split = tuple[torch.Tensor, torch.Tensor]
 
 
-def _centred_examples(frames: PreparedFrames, layout: Layout) -> Examples:
+def _centred_examples(frames: PreparedFrames, layout: Layout, device: torch.device) -> Examples:
     """The crop about the target, wherever in the frame that is."""
     travel = np.abs(layout.positions).max(axis=0)[::-1] / (frames.bin * layout.pool)
     rows, columns = (
         slice(max(0, part.start - int(far + 0.5)), part.stop + int(far + 0.5))
         for part, far in zip(layout.crop, travel, strict=True)
     )
-    wide = gather(frames, layout.positions, layout.pool, (rows, columns), layout.static)
+    wide = gather(frames, layout.positions, layout.pool, (rows, columns), layout.static).on(device)
     wide.recentre()
     top, left = layout.crop[0].start - rows.start, layout.crop[1].start - columns.start
     height, width = (part.stop - part.start for part in layout.crop)
@@ -65,13 +65,13 @@ def _centred_examples(frames: PreparedFrames, layout: Layout) -> Examples:
 
 
 def _learn(
-    lessons: Lessons, matched: Matched, channels: int, recipe: Recipe, fit: Fit, seed: int
+    lessons: Lessons, matched: Matched, channels: int, recipe: Recipe, fit: Run, seed: int
 ) -> tuple[Learner | None, "History"]:
     """The learner, unless it does no better than the closed form on held-out frames."""
     with seeded_weights(seed):
-        learner = Learner(matched, channels)
+        learner = Learner(matched, channels).to(fit.target)
     with torch.no_grad():
-        before = lessons.validate(learner.eval(), torch.device("cpu"))["validation_loss"]
+        before = lessons.validate(learner.eval(), fit.target)["validation_loss"]
     count = len(lessons.examples.time[lessons.training].unique())
     steps = steps_for_epochs(recipe.epochs or _DEFAULT_EPOCHS, count, lessons.batch_size)
     most = _MOST_STEPS if channels else _MOST_STEPS // 3
@@ -84,7 +84,6 @@ def _learn(
         clock=recipe.clock,
     )
     history = fit(learner, lessons, schedule, description="Training")
-    learner.cpu()
     gain = before - history.best["validation_loss"]
     # The few frames of a short recording must show a larger gain.
     least = max(_LEAST_GAIN * bool(channels), 0.1 / math.sqrt(len(lessons.held_out)))
@@ -119,7 +118,7 @@ def _assemble(
     with seeded_weights(0):
         network = Equivariant(
             DEFAULT, shape, 1, box, limits, matched.fixed.names, channels, matched.sigma
-        )
+        ).to(examples.maps.device)
     network.fixed, network.template = matched.fixed, matched.template
     if learner:
         network.convolutions, network.template = learner.convolutions, learner.template()
@@ -158,7 +157,7 @@ def _centre_and_match(
     drift = torch.zeros_like(examples.positions)
     for attempt in range(4):
         image, bright = target_image(examples, split[0], fixed, layout)
-        matched = match(examples, split, fixed, Shapes.of(image))
+        matched = match(examples, split, fixed, Shapes.of(image).on(drift.device))
         if attempt == 3 or not at_rest:
             break
         # A path that was followed in whole pixels leaves fractions to find.
@@ -172,35 +171,36 @@ def _centre_and_match(
 
 
 def train_equivariant(
-    frames: PreparedFrames, positions: np.ndarray | None, recipe: Recipe, fit: Fit, seed: int
+    frames: PreparedFrames, positions: np.ndarray | None, recipe: Recipe, fit: Run, seed: int
 ) -> Trained:
     """Train the default localiser on a target at rest, or at known `positions`."""
     layout = find_layout(frames, positions, recipe.whole_scene)
-    examples = _centred_examples(frames, layout)
+    examples = _centred_examples(frames, layout, fit.target)
     split, cell, findings = examples.split(), frames.bin * layout.pool, []
     sample = examples.maps[spread_out(split[0], 1000)]
-    fixed = Fixed(["root", "log", "texture"]).adapt(sample, layout.ground)
+    fixed = Fixed(["root", "log", "texture"]).to(fit.target).adapt(sample, layout.ground)
     matched, image, bright, drift = _centre_and_match(
         examples, split, fixed, layout, positions is None
     )
+    drift = drift.cpu()
     if positions is None:
-        drift += torch.from_numpy(layout.positions / cell)[examples.time]
-    if drift.any():
+        drift += torch.from_numpy(layout.positions / cell)[examples.time.cpu()]
+    if (travel := float(np.ptp(drift.numpy(), axis=0).max())) > matched.sigma / 2:
         message = (
-            f"The target drifted by {float(np.ptp(drift.numpy(), axis=0).max()) * cell:.2g} pixels "
-            "during the training frames. They were re-centred, and zero is its mean position."
+            f"The target drifted by {travel * cell:.2g} pixels during the training frames. They "
+            "were re-centred, and zero is its mean position."
         )
-        findings.append(Finding("drift", message))
+        findings.append(Finding("drift", message, "note"))
 
     undersampled = matched.sharp > _SHARPEST and examples.spacing == 1
     if undersampled and bright and matched.sigma < _ROUNDING:
         # Aliasing grows with the features' curvature, and one phase cannot reveal it.
-        root = Fixed(["root"]).adapt(sample, layout.ground)
+        root = Fixed(["root"]).to(fit.target).adapt(sample, layout.ground)
         matched = match(examples, split, root, matched.shapes)
         message = (
             "The target's image changes within about a pixel, so only smooth features were used, "
-            "and errors may depend a little on its place within a pixel. If these frames were "
-            "binned, train on the unbinned ones with --bin."
+            "and errors may depend a little on its place within a pixel. Smaller pixels would "
+            "help: where the camera can, record without binning."
         )
         findings.append(Finding("undersampled", message))
     static = 0.0 if recipe.whole_scene else static_error(examples, split[0], matched, layout)
@@ -208,7 +208,8 @@ def train_equivariant(
         cause = f"a static pattern adds an error of {static:.2g} times the noise's"
         if static > 1 and frames.background is None:
             raise InputError(f"{frames.name}: {cause}, and would be learned as target. {REMEDY}")
-        message = f"In these frames {cause}. σ allows for it. Record more --background frames."
+        remedy = REMEDY if frames.background is None else "Record more --background frames."
+        message = f"In these frames {cause}. σ allows for it. {remedy}"
         findings.append(Finding("static_pattern", message))
     # Held-out frames reward convolutions for two things that fail once the target moves: rounding
     # to the lattice of the training positions, and recognising static speckle by its grains.
@@ -219,14 +220,14 @@ def train_equivariant(
         and static_share(examples, split[0], matched, layout) < _MOST_STATIC
     )
     channels = recipe.values["channels"] * learns
-    lessons = Lessons(examples, *split, recipe.values["batch_size"])
+    lessons = Lessons(examples, *(part.cpu() for part in split), recipe.values["batch_size"])
     learner, history = _learn(lessons, matched, channels, recipe, fit, seed)
 
     if len(frames) < _FEW:
         zero, scale = (len(examples.time[part].unique()) ** -0.5 for part in split)
         message = (
             f"With {len(frames)} frames, the zero is uncertain by {zero:.2f} σ, and σ itself by "
-            f"{scale / 2**0.5:.0%}. Record thousands."
+            f"{scale / 2**0.5:.0%}. Thousands of frames would make both negligible."
         )
         findings.append(Finding("few_frames", message))
 

@@ -21,7 +21,9 @@ def gaussian_centre(frames: torch.Tensor) -> torch.Tensor:
     peak = smooth.amax((1, 2))
     area = (smooth > peak[:, None, None] / 2).sum((1, 2)).clamp(min=4)
     start = [*brightest(smooth).T, (area / 4.36).log() / 2, peak, torch.zeros_like(peak)]
-    columns, rows = (torch.arange(length).to(frames) for length in (width, height))
+    columns, rows = (
+        torch.arange(length, device=frames.device).to(frames) for length in (width, height)
+    )
 
     def linearise(values: torch.Tensor) -> torch.Tensor:
         """The Gram matrix of the five derivatives and the residual."""

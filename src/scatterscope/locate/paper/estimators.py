@@ -17,9 +17,9 @@ from scatterscope.core.findings import Finding
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.learn.precision import fast_precision
 from scatterscope.learn.schedule import Schedule, Step, steps_for_epochs
-from scatterscope.locate.estimator import Estimates, Estimator, Fit, Recipe, Trained
+from scatterscope.locate.estimator import Estimates, Estimator, Recipe, Run, Trained
 from scatterscope.locate.examples import Examples, gather, stretches
-from scatterscope.locate.maps import pooled
+from scatterscope.locate.maps import block_size, pooled
 from scatterscope.locate.paper.bias import BiasSpline, scatter_about_bias
 from scatterscope.locate.paper.classical import METHODS
 from scatterscope.locate.paper.layers import BODIES
@@ -44,7 +44,7 @@ class Classical(Estimator):
         self.register_buffer("origin", torch.zeros(2))
 
     def forward(self, frames: torch.Tensor) -> Estimates:
-        blocks = frames.split(max(1, 2**17 // frames[0].numel()))
+        blocks = frames.split(max(1, block_size(2**17, frames) // frames[0].numel()))
         position = torch.cat([self.method(block) for block in blocks]) - self.origin
         return Estimates(position, self.sigma_scale.expand_as(position), _varied(frames))
 
@@ -130,22 +130,23 @@ class _Shifting:
     batch_size: int
     interpolate: bool
 
-    def draw(self, chosen: torch.Tensor, rng: np.random.Generator) -> tuple[torch.Tensor, ...]:
+    def draw(
+        self, chosen: torch.Tensor, rng: np.random.Generator, device: torch.device
+    ) -> tuple[torch.Tensor, ...]:
         wanted = torch.from_numpy(rng.uniform(-self.reach, self.reach, (len(chosen), 2))).float()
-        return shifted(self.examples[chosen], wanted, self.interpolate)
+        batch = self.examples.on(device)[chosen.to(device)]
+        return shifted(batch, wanted.to(device), self.interpolate)
 
     def loss(self, model: Network, step: Step) -> torch.Tensor:
         chosen = self.training[step.indices(len(self.training), self.batch_size)]
-        maps, positions = self.draw(chosen, step.rng)
-        return model.loss(model.outputs(maps.to(step.device)), positions.to(step.device))
+        maps, positions = self.draw(chosen, step.rng, step.device)
+        return model.loss(model.outputs(maps), positions)
 
     def test(self, model: Network, count: int, seed: int) -> tuple[torch.Tensor, torch.Tensor]:
         """The outputs for `count` shifted copies of held-out frames, and their positions."""
         chosen = self.held_out[torch.arange(count) * len(self.held_out) // count]
-        maps, positions = self.draw(chosen, np.random.default_rng(seed))
-        device = model.classes.device
-        outputs = torch.cat([model.outputs(block.to(device)) for block in maps.split(_BLOCK)])
-        return outputs, positions.to(device)
+        maps, positions = self.draw(chosen, np.random.default_rng(seed), model.classes.device)
+        return torch.cat([model.outputs(block) for block in maps.split(_BLOCK)]), positions
 
     def validate(self, model: Network, device: torch.device) -> dict[str, float]:
         outputs, positions = self.test(model, _VALIDATION_EXAMPLES, 0)
@@ -160,12 +161,13 @@ class _Shifting:
 
 
 def train_classical(
-    frames: PreparedFrames, positions: np.ndarray | None, recipe: Recipe, fit: Fit, seed: int
+    frames: PreparedFrames, positions: np.ndarray | None, recipe: Recipe, fit: Run, seed: int
 ) -> Trained:
     """Find the origin and the spread, on at most 2,000 frames."""
     estimator = Classical(family := PRESETS[recipe.arch].family)
     index, sample = stretches(frames, 2000)
-    errors = estimator(torch.from_numpy(sample)).position
+    errors = estimator.to(fit.target)(torch.from_numpy(sample).to(fit.target)).position.cpu()
+    estimator.cpu()
     if positions is not None:
         errors -= torch.from_numpy(positions[index] / frames.bin).float()
     # The mean of those near the median: whole-pixel readings have no useful median themselves.
@@ -205,7 +207,7 @@ def _check_size(family: str, shape: Sequence[int], layers: dict[str, Any], batch
 
 
 def train_network(
-    frames: PreparedFrames, positions: np.ndarray | None, recipe: Recipe, fit: Fit, seed: int
+    frames: PreparedFrames, positions: np.ndarray | None, recipe: Recipe, fit: Run, seed: int
 ) -> Trained:
     """Train on shifted frames, then fit the bias spline on frames that were kept from training."""
     pool, layers = pooling(frames.shape), recipe.values

@@ -28,7 +28,9 @@ class _Coordinates(nn.Module):
     """Appends two maps that run from −1 to 1, along x and along y."""
 
     def forward(self, maps: torch.Tensor) -> torch.Tensor:
-        y, x = (torch.linspace(-1, 1, length).to(maps) for length in maps.shape[2:])
+        y, x = (
+            torch.linspace(-1, 1, length, device=maps.device).to(maps) for length in maps.shape[2:]
+        )
         grid = torch.stack(torch.meshgrid(x, y, indexing="xy"), -1).expand(len(maps), -1, -1, -1)
         return torch.cat([maps.permute(0, 2, 3, 1), grid], -1).permute(0, 3, 1, 2)
 
