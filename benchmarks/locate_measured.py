@@ -4,6 +4,7 @@ python benchmarks/locate_measured.py beads DATA/bead-scan
 python benchmarks/locate_measured.py polarimeter DATA/fibre-polarimeter
 """
 
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -35,16 +36,24 @@ def depth_scores(name, table, rows):
     }
 
 
+def cpu_seconds(command):
+    before = sum(os.times()[2:4])
+    run_command("locate", *command)
+    return sum(os.times()[2:4]) - before
+
+
 def beads(folder):
     with tempfile.TemporaryDirectory() as scratch:
         model, out = Path(scratch, "model"), Path(scratch, "depths.csv")
         labels = ["--labels", folder / "calibration.csv", "--parameter", "z", "--unit", "um"]
         train = ["train", folder / "calibration.tif", *labels, "--out", model]
         predict = ["predict", model, folder / "test.tif", "--out", out]
-        seconds = [run_command("locate", *command)[1] for command in (train, predict)]
+        seconds = [cpu_seconds(command) for command in (train, predict)]
         table = pd.read_csv(out)
     table["stage"] = pd.read_csv(folder / "test.csv").z.to_numpy()[table.frame]
-    print(f"{table.target.nunique()} beads; train {seconds[0]:.1f} s, predict {seconds[1]:.1f} s")
+    print(
+        f"{table.target.nunique()} beads; CPU: train {seconds[0]:.1f} s, predict {seconds[1]:.1f} s"
+    )
     parts = {"all": table, "confident": table[table.confident]}
     print_table([depth_scores(name, part, len(table)) for name, part in parts.items()])
     return table
@@ -74,8 +83,11 @@ def polarimeter(folder):
         found, true = table[names].to_numpy(), states[TRAINING:]
         sigma = table[[f"sigma_{name}" for name in names]].to_numpy()
         shares = counts / counts.sum(axis=1, keepdims=True)
+        # With its default tolerance it stops early, and errs a tenth more.
+        settings = {"learning_rate_init": 5e-4, "alpha": 0.01, "tol": 0, "max_iter": 100}
         peer = make_pipeline(
-            StandardScaler(), MLPRegressor(hidden_layer_sizes=(128, 128), random_state=0)
+            StandardScaler(),
+            MLPRegressor(hidden_layer_sizes=(128, 128), random_state=0, **settings),
         )
         peer.fit(shares[:TRAINING], states[:TRAINING])
         rows.append(

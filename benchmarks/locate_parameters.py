@@ -1,6 +1,7 @@
 """Simulated parameters and small spots against the true bound, with brightness and floor unknown.
 
 python benchmarks/locate_parameters.py scans    # z-scans, the wavemeter and the wide scan
+python benchmarks/locate_parameters.py hard     # bright, clipped and doubled beads, and drift
 python benchmarks/locate_parameters.py spots    # x and y on small crops
 python benchmarks/locate_parameters.py speed    # beside picasso. Set OMP_NUM_THREADS=1
 """
@@ -61,6 +62,43 @@ def scans():
     print_table([row for case in cases for row in scan(*case)])
 
 
+def hard():
+    """An astigmatic bead of 3,000 photons, calibrated on 40 planes of 5 frames."""
+    z, bead = np.repeat(np.linspace(-780, 780, 40), 5), optics.astigmatic()
+    points, drift = RNG.uniform(-1, 1, (TEST // 4, 3)) * [700, 2, 2], np.linspace(-1, 1, len(z))
+
+    def trained(rate, top=None):
+        frames = optics.counts(rate).clip(max=top)
+        return scatterscope.train_localiser(frames, labels=z, parameter="z").model
+
+    def seen(photons, top=None):
+        return optics.counts(optics.astigmatic(photons)(*points.T), 1).clip(max=top)
+
+    def pair(distance):
+        arm = distance * np.exp(2j * np.pi * RNG.random(len(points)))
+        second = bead(points[:, 0], points[:, 1] + arm.real, points[:, 2] + arm.imag)
+        return optics.counts(bead(*points.T) + second - 10, 1)
+
+    plain = trained(bead(z))
+    cases = {
+        "as calibrated": (plain, seen(3000)),
+        "10 times as bright": (plain, seen(30_000)),
+        "peak twice the full scale": (plain, seen(6000, 200)),
+        "peak four times the full scale": (plain, seen(12_000, 200)),
+        "calibration clipped": (trained(optics.astigmatic(6000)(z), 200), seen(3000)),
+        "drift of 2 px": (trained(bead(z, drift, -drift / 2)), seen(3000)),
+        **{f"two beads, {distance} px apart": (plain, pair(distance)) for distance in (1, 2, 3)},
+    }
+    rows = []
+    for name, (model, frames) in cases.items():
+        table = model.predict(frames)
+        sigma = table[["sigma_z", "sigma_x", "sigma_y"]].to_numpy()
+        inside = (abs(table[["z", "x", "y"]] - points) < 1.96 * sigma)[table.confident].mean()
+        rows.append({"case": name, "confident": table.confident.mean(), **inside})
+    print("z, x and y: the share of confident rows within 1.96 σ")
+    print_table(rows)
+
+
 def spot(side, sigma, photons, count=10_000):
     rate, moves = optics.spot(side, photons, sigma), RNG.uniform(-1, 1, (count, 2))
     model = scatterscope.train_localiser(optics.counts(rate(*np.zeros((2, 1500))))).model
@@ -107,4 +145,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    {"scans": scans, "spots": spots, "speed": speed}[sys.argv[1]]()
+    {"scans": scans, "hard": hard, "spots": spots, "speed": speed}[sys.argv[1]]()

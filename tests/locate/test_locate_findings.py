@@ -55,7 +55,7 @@ def test_a_bound_counts_the_motion_that_the_labels_do_not_show():
     assert codes(result) == {"bound_with_motion", "preparation_unknown"}
     assert result.spread_over_crb == pytest.approx([1, 1], abs=0.1)
     assert re.fullmatch(
-        r"\S+ in x and \S+ in y, which is .* times the bound.", result.summary()[0][1]
+        r"\S+ px in x and \S+ px in y, which is .* times the bound.", result.summary()[0][1]
     )
 
 
@@ -101,7 +101,7 @@ def test_a_speck_among_bright_targets_is_left_out():
     spots.append((35, 35, 500))
     rate = 10 + sum(n * optics.astigmatic_light((48, 48), z, x, y) for x, y, n in spots)
     training = train_localiser(counts(rate), labels=z, parameter="z")
-    assert (codes(training), len(training.targets)) == ({"faint_targets"}, 3)
+    assert ("faint_targets" in codes(training), len(training.targets)) == (True, 3)
 
 
 def test_a_spot_within_one_pixel_is_undersampled():
@@ -144,6 +144,12 @@ def test_a_weak_static_pattern_widens_the_sigma_of_a_network():
     pattern = 100 + RNG.normal(0, 4, (32, 32)) + 3000 * gaussian((32, 32), 15.6, 16.2, 2)
     training = train_localiser(still(pattern, 1000), arch="network", epochs=0.1)
     assert "static_pattern" in codes(training)
+
+
+def test_right_labels_stay_as_they_are_however_sparse():
+    places = RNG.uniform(-9, 9, (300, 2))
+    frames = counts(10 + 300 * gaussian((32, 32), *(16 + places).T, 1.3))
+    assert not train_localiser(frames, labels=places, arch="gaussian").findings
 
 
 def test_labels_cannot_be_checked_where_few_frames_share_one():

@@ -1,5 +1,7 @@
 """From a stage's labels to positions on the camera, for training."""
 
+from contextlib import suppress
+
 import numpy as np
 import torch
 
@@ -74,12 +76,19 @@ def camera_positions(
     affine, miss = _map(trained, sample, known, frames.bin)
     if not converted(affine):
         return labels, ()
-    if not affine.follows or miss > 3 * frames.bin * trained.errors.std():
+    # The mixture of near positions has blurred that template, which can also shrink its readings.
+    # So the labels are tried as they are too, and the sharper template decides.
+    follows, tries = affine.follows and miss <= 3 * frames.bin * trained.errors.std(), []
+    for matrix in [np.eye(2), affine.matrix][: 1 + bool(follows)]:
+        with suppress(InputError):
+            trained = _quick(sample, known @ matrix.T / frames.bin, whole_scene)
+            found, miss = _map(trained, sample, known, frames.bin)
+            if found.follows and (follows or not converted(found)):
+                tries.append((miss / found.gains.min(), found))
+    if not tries:
         raise InputError(
             f"{frames.name}: the target in these frames does not follow the labels. Check that "
             "the table belongs to them, and that its rows are in their order."
         )
-    # Once more, from a template that the mixture of near positions has not blurred.
-    trained = _quick(sample, known @ affine.matrix.T / frames.bin, whole_scene)
-    affine, _ = _map(trained, sample, known, frames.bin)
-    return labels @ affine.matrix.T, converted(affine)
+    affine = min(tries, key=lambda pair: pair[0])[1]
+    return (labels @ affine.matrix.T, notes) if (notes := converted(affine)) else (labels, ())

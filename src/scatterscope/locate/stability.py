@@ -142,9 +142,9 @@ def assess_stability(
     rises = slow & (low[-1] > high[best, each])
     if rises.any():
         where = listed(
-            np.array(names)[rises].tolist(), map("{:,} frames".format, lags[best][rises] * step)
+            np.array(names)[rises].tolist(), map("{:,}".format, lags[best][rises] * step)
         )
-        message = f"The values drift or wander, so averaging does harm beyond {where}."
+        message = f"The values drift or wander, so average no more frames than {where}."
         findings.append(Finding("drift", message))
     if (slow := slow & ~rises).any():
         message = (

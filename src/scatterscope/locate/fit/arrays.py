@@ -56,6 +56,10 @@ def marked(mask: Array) -> Array:
     return library(mask).where(mask)[0]
 
 
+def conjugate(array: Array) -> Array:
+    return array.conj_physical() if isinstance(array, torch.Tensor) else array.conj()
+
+
 def inverse(matrices: Array) -> Array:
     if isinstance(matrices, torch.Tensor):
         # The plain inverse waits for the device, to learn whether it failed.

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from scatterscope.locate.fit.arrays import Array, cast, fetched, numbered
+from scatterscope.locate.fit.arrays import Array, cast, conjugate, fetched, numbered
 from scatterscope.locate.fit.drift import own_path, runs_one_way
 from scatterscope.locate.fit.newton import Fits, corners, fitted_mean, follow, refine
 from scatterscope.locate.fit.response import Response, moved
@@ -167,7 +167,7 @@ def _nearby(response: Response, frames: Array, fits: Fits, reach: int) -> Array:
     images = response.images(fits.target, basis).reshape(-1, *response.window)
     images -= images.mean(axis=(1, 2), keepdims=True)
     size, fft = fast_size(patches.shape[1:]), fourier(patches)
-    scores = fft.irfft2(fft.rfft2(patches, size) * fft.rfft2(images, size).conj(), size)
+    scores = fft.irfft2(fft.rfft2(patches, size) * conjugate(fft.rfft2(images, size)), size)
     return fits.offset + peaks(scores[:, : 2 * reach + 1, : 2 * reach + 1]) - reach
 
 

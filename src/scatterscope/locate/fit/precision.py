@@ -19,6 +19,7 @@ from scatterscope.locate.fit.search import Search
 from scatterscope.locate.folds import FEWEST_PLANES, FOLDS, folds
 from scatterscope.scene.spline import Spline, level_means
 from scatterscope.scene.surface import Surface, inverse_root
+from scatterscope.stats.blocks import BLOCKS
 
 #: The noise law counts as much as so many of a frame's own pixels.
 _LAW_WEIGHT = 40
@@ -30,6 +31,8 @@ _SMEARED = 25
 #: the light of a pair is allowed less: what two spots give that are about one σ apart.
 _OTHER_SHAPE, _PAIR_SHAPE, _PAIR_LIGHT = 0.03, 0.005, 1.4
 DIMMEST = 0.1
+#: Up to this brightness, the calibration's held-out frames speak for new ones.
+_TESTED_LIGHT = 2
 #: A rival that is likelier than this makes a close call. Where rivals are common, so does a less
 #: likely one, until only this share of the confident fits is expected to be the wrong match.
 _CLOSE_CALL, _WRONG_MATCHES = 0.01, 3e-5
@@ -99,7 +102,11 @@ class Precision:
         basis = response.surface.basis(fits.values[:, :first].clip(*response.surface.limits.T))
         leverage = ((basis @ self.leverage) ** 2).sum(axis=1) * fits.values[:, last]
         crowding = self.crowding.take(fits.target, axis=0, mode="clip")
-        factor = self._noise(response, fits)[:, None] * (1 + leverage[:, None] * crowding)
+        inherited = leverage[:, None] * crowding * np.ones(last)
+        # Taking out the response's noise took faint detail too, which θ in a far brighter frame
+        # would have needed. That errs about as much again.
+        inherited[:, :first] *= 2 - _TESTED_LIGHT / fits.values[:, [last]].clip(min=_TESTED_LIGHT)
+        factor = self._noise(response, fits)[:, None] * (1 + inherited)
         return self.scale**2 * fits.variances[:, :last] * factor + self.extra**2
 
     def rivalry(
@@ -157,9 +164,10 @@ def shift_scale(calibration: Calibration, frames: np.ndarray) -> np.ndarray:
     filters -= ((filters * weights[:, None]) @ slopes.mT @ fits.covariance).astype("f4") @ slopes
     sizes = np.sqrt(np.einsum("nap,nap,np->na", filters, filters, weights)) + 1e-30
     scale = _beyond_chance(np.einsum("nap,np->na", filters, residuals * weights) / sizes, len(rows))
-    steps = np.diff(
-        fits.values[:, response.shift] / np.sqrt(fits.variances[:, response.shift]), axis=0
-    )
+    places = fits.values[:, response.shift] / np.sqrt(fits.variances[:, response.shift])
+    # Frames lie far enough apart to differ in their speckle, and too near for drift.
+    lag = 1 + len(rows) // BLOCKS
+    steps = places[lag:] - places[:-lag]
     scatter = _beyond_chance(steps / np.sqrt(2), len(rows))
     return np.where(scale < 1.15, scale, np.clip(scatter, scale, 2 * scale))
 

@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
-from scatterscope.locate.fit.arrays import Array, cast, fetched, library, marked, numbered, zeros
+from scatterscope.locate.fit.arrays import (
+    Array,
+    cast,
+    conjugate,
+    fetched,
+    library,
+    marked,
+    numbered,
+    zeros,
+)
 from scatterscope.locate.fit.newton import (
     Fits,
     blur_evidence,
@@ -133,7 +142,7 @@ class Search:
         if key not in self._filters:
             units = self.units[: 1 if target is None else None, self.shapes]
             spectra = transforms.rfft2(units.reshape(*units.shape[:2], height, width), size)
-            self._filters[key] = spectra.conj()
+            self._filters[key] = conjugate(spectra)
         filters = self._filters[key] if target is None else self._filters[key][target]
         spectra, best = transforms.rfft2(images, size), None
         rows, columns = images.shape[1] - height + 1, images.shape[2] - width + 1
