@@ -217,12 +217,12 @@ def fit_target(scene: Scene) -> TargetFit:
             track, misfits, trial = aligned, left_out, moving
     index, separate = (
         some(MOVING_VALUES if track.aligned else STILL_VALUES),
-        trial.outputs.measured is not None,
+        has_image and trial.outputs.measured is not None,
     )
     if separate and len(index) > len(pilot):
         track, misfits = fitted(index, track.aligned)
         trial = _trial(track, True)
-    if trial.outputs.measured is None:
+    if not separate or trial.outputs.measured is None:
         track, misfits = fitted(index, False)
         trial = _trial(track, False)
 
