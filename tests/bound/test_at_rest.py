@@ -330,3 +330,11 @@ def test_the_network_does_not_take_a_static_pattern_for_information():
     result = bound(counts(rate), learn=True)
     assert not result.diagnostics["learned_share"].any()
     assert result.fisher[0, 0] == pytest.approx(((500 * SLOPE) ** 2 / rate).sum(), rel=0.12)
+
+
+def test_speckle_whose_grain_alone_shows_the_target_is_not_taken_for_motion():
+    model = Grain(shape=(22, 22), width=2.2)
+    frames = model.sample(3000) ** 2 + model.sample(3000, seed=5) ** 2
+    result = bound(frames, learn=True)
+    # The intensity cannot hold more than the two parts of its field do.
+    assert result.motion is None and 0.1 < np.trace(result.fisher) / np.trace(model.fisher()) < 2

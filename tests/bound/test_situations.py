@@ -285,3 +285,58 @@ def test_the_attained_precision_is_that_of_an_estimator_with_a_noisy_template():
     crb, attained = np.nanmedian(found, axis=(0, 2))
     assert crb == pytest.approx(1, abs=0.08)
     assert 1.05 * crb < attained < 1.5
+
+
+def test_a_faint_target_on_a_dip_of_the_pattern_is_not_taken_for_a_swap():
+    situation = draw("short_background", 4006)
+    assert estimate_bound(**situation.arguments).crb == pytest.approx(situation.crb, rel=0.06)
+
+
+@pytest.mark.parametrize("pattern", ["alternate", "rare", "bleaching"])
+def test_frames_without_the_target_do_not_count(pattern):
+    light = {
+        "alternate": np.arange(400) % 2,
+        "rare": np.random.default_rng(1).random(400) < 0.2,
+        "bleaching": np.exp(-np.arange(400) / 200),
+    }[pattern]
+    result = estimate_bound(counts(10 + light[:, None, None] * (spot()(0, 0) - 10)))
+    fades = pattern == "bleaching"
+    truth = true_bound(spot(photons=2000 * (light.mean() if fades else 1)), [0, 0])
+    assert result.crb == pytest.approx(truth, rel=0.08)
+    assert ("brightness_varies" if fades else "target_absent") in codes(result)
+    assert ("--sequence" in repr(result)) == (pattern == "alternate")
+
+
+def test_a_bright_bead_that_moves_over_uneven_pixels_has_its_photon_bound():
+    rng, rate = np.random.default_rng(0), spot(24, 2e5, 1.6, 20)
+    gain = rng.normal(1, 0.03, (24, 24))
+    result = estimate_bound(counts(gain * rate(*rng.normal(0, 1, (2, 400)))))
+    assert result.crb == pytest.approx(true_bound(rate, [0, 0]), rel=0.05)
+
+
+def test_targets_that_crowd_the_field_are_each_bounded():
+    places = [(x, y) for x in (-15.2, 0.3, 15.1) for y in (-14.8, 0.1, 15.4)]
+    result = estimate_bound(counts(10 + sum(6000 * gaussian_spot(48, *p, 2) for p in places), 200))
+    truth = true_bound(spot(48, 6000, 2), [0, 0])
+    assert [t.crb for t in result.targets] == [pytest.approx(truth, rel=0.05)] * 9
+    scan = counts(10 + sum(astigmatic(Z, 48, x)[:, 14:34] for x in (-16, 0, 16)))
+    assert len(estimate_bound(scan, labels=pd.DataFrame({"z": Z}), parameter="z").targets) == 3
+
+
+@pytest.mark.parametrize(("beam", "width"), [(1000, 600), (1000, 1800), (100, 300)])
+def test_a_spot_on_a_laser_beam_is_bounded_without_a_background(beam, width):
+    y, x = np.indices((48, 48))
+    rate = spot(48, 4000, 2, beam * np.exp(-((x - 22) ** 2 + (y - 25) ** 2) / width))
+    result = estimate_bound(counts(rate(0, 0), 200))
+    assert result.crb == pytest.approx(true_bound(rate, [0, 0]), rel=0.05)
+
+
+@pytest.mark.parametrize("distance", [3.7, 4.5])
+def test_the_interval_of_a_target_beside_another_holds_the_truth(distance):
+    def rate(x, y, u, v):
+        return spot(32, 5100, 1.5)(x - 4, y) + spot(32, 5000, 1.5, 0)(u - 4 + 1.5 * distance, v)
+
+    result = estimate_bound(counts(rate(0, 0, 0, 0), 400))
+    low, high = np.transpose(result.crb_interval)
+    truth = true_bound(rate, [0] * 4)[:2]
+    assert len(result.targets) == 2 and (low < truth).all() and (truth < high).all()

@@ -238,7 +238,14 @@ def estimate_bound(
 
             results.append(ica_stepped(pairs, centre, named, described, ica, where))
 
-    findings = [finding for result in results for finding in result.findings]
+    findings = list(results[0].findings)
+    for other in results[1:]:
+        # The comparison's troubles are not the answer's, and its remarks on the frames are known.
+        known = {finding.code for finding in findings}
+        fresh = (finding for finding in other.findings if finding.code not in known)
+        findings += [
+            dataclasses.replace(f, rank="caution") if f.rank == "warning" else f for f in fresh
+        ]
     findings += [finding for used in sets for finding in used.findings]
     result = dataclasses.replace(
         results[0],

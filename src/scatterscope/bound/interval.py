@@ -46,7 +46,7 @@ def judge(
     for name in np.array(names)[~seen]:
         message = (
             f"The information about {name} is within three standard errors of zero, so it has no "
-            "bound. Check that the frames depend on it, or record more frames, or a background."
+            "bound. Check that the frames depend on it, or record more frames."
         )
         findings.append(Finding("no_information", message))
     directions = np.eye(len(names))

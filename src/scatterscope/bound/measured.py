@@ -13,11 +13,12 @@ from scatterscope.bound.effects import HARDLY
 from scatterscope.bound.features.experiment import FEWEST_SAMPLES
 from scatterscope.bound.information import Information
 from scatterscope.bound.interval import Verdict
-from scatterscope.bound.result import BoundResult, Curve, Picture, unit_symbol
+from scatterscope.bound.result import BoundResult, Curve, Picture
 from scatterscope.bound.scanned import ScanModel
 from scatterscope.bound.slopes.local import fit_features
 from scatterscope.bound.slopes.steps import step_findings
 from scatterscope.bound.tiles import WholeScan, fit_whole_scan
+from scatterscope.core.digits import unit_symbol
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.scene import policy
@@ -62,7 +63,7 @@ def _brightness_findings(
     effects, findings = model.effects, []
     for index, name in enumerate(names):
         crb, without, share = counted.crb[index], bare.crb[index], 1 - effects.bare[index]
-        if crb is None or not effects.light_changes[index] or share < 0.02:
+        if crb is None or not effects.light_changes[index] or share < policy.TRIFLE:
             continue
         if effects.is_shift[index]:
             message = (
@@ -70,7 +71,7 @@ def _brightness_findings(
                 "when the light drifts. That was left out."
             )
             findings.append(Finding("brightness_left_out", message))
-        elif (share := 1 - (crb / without) ** 2 if without else 1.0) > 0.02:
+        elif (share := 1 - (crb / without) ** 2 if without else 1.0) > policy.TRIFLE:
             rest = f"is {without:.3g} {unit_symbol(units[index])}" if without else "does not exist"
             message = (
                 f"{share:.0%} of the information about {name} is a change of overall brightness. "

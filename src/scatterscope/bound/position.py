@@ -16,6 +16,7 @@ from scatterscope.bound.interval import Verdict, judge
 from scatterscope.bound.motion import TargetFit, fit_target
 from scatterscope.bound.result import BoundResult, Picture, TargetBound
 from scatterscope.bound.slopes.at_rest import AtRest
+from scatterscope.core.digits import unit_symbol
 from scatterscope.core.findings import Finding
 from scatterscope.core.progress import track
 from scatterscope.core.units import Scale
@@ -116,7 +117,7 @@ def _motion_findings(bounded: _Bounded, unit: str) -> list[Finding]:
     elif fitted.motion is not None and sizes(fitted.jitter) and (moved := sizes(fitted.motion)):
         message = (
             f"The target moves by {moved} (rms). The bound is for its position in each frame. "
-            "Against its mean position, errors are at least crb_with_motion."
+            "Against its mean position, errors cannot beat the bound with that motion."
         )
         findings.append(Finding("moving_target", message))
     if drift := sizes(fitted.drift):
@@ -128,6 +129,18 @@ def _motion_findings(bounded: _Bounded, unit: str) -> list[Finding]:
     return findings
 
 
+def _brightness_findings(fitted: TargetFit) -> list[Finding]:
+    unknowns, frames = fitted.noise.unknowns, len(fitted.path) / fitted.noise.correlation_time
+    # The bound goes with the root of the light or faster, so this moves it by 10% or more.
+    if unknowns is None or (spread := np.sqrt(unknowns.flicker(frames)[0, 0])) < 0.2:
+        return []
+    message = (
+        f"The target's brightness varies by {spread:.0%} (rms), as when it bleaches. The bound is "
+        "for its mean brightness: brighter frames allow more, and dimmer ones less."
+    )
+    return [Finding("brightness_varies", message)]
+
+
 def _bound(
     fitted: TargetFit, scale: Scale, learn: bool, seed: int, device: torch.device
 ) -> _Bounded:
@@ -135,19 +148,25 @@ def _bound(
     found, view = _with_features(fitted, learn, seed, device)
     unit, static = view.pitch * scale.per_pixel, _static_share(found.fit)
     findings = list(scene.findings)
-    if scene.background is None or not scene.background.lit:
-        found = found.widened(scene.shares.baseline)
-    verdict = judge(found.fit, found.allowance, found.excess, NAMES, np.full(2, unit))
+    lit = scene.background is not None and scene.background.lit
+    halo = 0 if lit else min(scene.shares.baseline, MOST_STATIC)
+    # Where two targets overlap, the pixels of each hold some of the other's slope.
+    wide = found.widened(halo + 0.7 * scene.shares.overlap, 0.25 * scene.shares.overlap)
+    verdict = judge(wide.fit, wide.allowance, wide.excess, NAMES, np.full(2, unit))
     # A pattern that leaves one direction without a bound leaves the other to chance.
     if static > MOST_STATIC or (static > MOST_STATIC / 3 and not all(verdict.crb)):
-        verdict, findings = Verdict.none(2, [policy.refusal("static_background")]), []
-    elif static > 0.03:
+        verdict, findings = (
+            Verdict.none(2, [policy.refusal("static_background", scene.background)]),
+            [],
+        )
+    elif static > policy.TRIFLE:
         message = (
             f"About {static:.0%} of the apparent information looks like static background, as the "
             "pattern around the target has that much. It was taken off, and the interval widened. "
-            "To do better, give frames without the target as --background."
+            f"To do better, {policy.background_remedy(scene.background)}."
         )
         findings.append(Finding("static_background", message))
+    findings += _brightness_findings(fitted)
     findings += policy.misfit_findings(view.frames, fitted.misfits, labelled=False)
     return _Bounded(scene, fitted, found, view, unit, verdict, findings)
 
@@ -156,11 +175,13 @@ def _several(targets: list[_Bounded], unit: str) -> Finding:
     together = np.sqrt(np.diag(np.linalg.pinv(sum(target.verdict.fisher for target in targets))))
     x, y = targets[0].scene.place
     message = (
-        f"The frames show {len(targets)} targets, each with its own bound under `targets`. "
+        f"The frames show {len(targets)} targets, each with its own bound. "
         f"The bound above is that of the strongest, at x = {x:.0f}, y = {y:.0f}. If all move as "
         f"one, it is {together[0]:.3g} {unit} in x and {together[1]:.3g} {unit} in y: "
-        "--whole-scene chooses that. Only a --background tells a static structure from a target."
+        "--whole-scene chooses that."
     )
+    if targets[0].scene.background is None:
+        message += " Only a --background tells a static structure from a target."
     return Finding("several_targets", message)
 
 
@@ -219,8 +240,8 @@ def bound_position(
     best = bounded[0]
     found, correlation_time = best.information, best.fitted.noise.correlation_time
     count = len(view) - len(best.fitted.misfits)
-    findings = [_several(targets, scale.unit)] if len(targets) > 1 else []
-    findings += [*best.findings, *_motion_findings(best, scale.unit)]
+    findings = [_several(targets, unit_symbol(scale.unit))] if len(targets) > 1 else []
+    findings += [*best.findings, *_motion_findings(best, unit_symbol(scale.unit))]
     findings += policy.sample_findings(count, correlation_time, found.is_rough())
     tables = found.tables(NAMES, count, np.full(2, best.unit))
     if found.learned_share is None or found.learned_share.max() < 0.5:

@@ -16,7 +16,8 @@ CODES = {
     """,
     # The answer holds, under a condition that the user should check or could improve.
     "caution": """
-        background_rescaled blank_frames brightness_counts brightness_is_signal coarse_step
+        background_rescaled blank_frames brightness_counts brightness_is_signal brightness_varies
+        coarse_step target_absent
         condition_not_numeric correlated_frames correlations_unseen dead_pixels decay_unresolved
         drift dropped_frames faint_targets few_frames few_values forward_model_rejected
         half_turn_unknown half_written_frames ica_not_converged incomplete_recording

@@ -17,6 +17,7 @@ from scatterscope.scene.background import Background, fit_background, is_swapped
 from scatterscope.scene.bad_pixels import repair
 from scatterscope.scene.clipping import abruptly_clipped
 from scatterscope.scene.following import drift_path, stays, wandering_view
+from scatterscope.scene.presence import absent_frames
 from scatterscope.scene.screen import screen
 from scatterscope.scene.search import target_windows
 from scatterscope.scene.shares import MOST_STATIC, SHARPEST, SlopeShares, slope_shares, spot_width
@@ -140,9 +141,8 @@ def _judged(scene: Scene, target: Target, whole_scene: bool) -> Scene:
     live = ndimage.binary_erosion(found.live, border_value=1)
     shares = slope_shares(scene.maps(), plain, found.deviation, target, live, view.stride)
     # A quartic baseline that matters much may as well be the foot of a wide target.
-    if shares.static > MOST_STATIC or (
-        target.degree == 4 and shares.baseline > MOST_STATIC and plain is None
-    ):
+    doubtful = target.degree >= 4 and not target.distinct and plain is None
+    if shares.static > MOST_STATIC or (doubtful and shares.baseline > MOST_STATIC):
         raise NoTarget("static_background")
     findings = policy.target_findings(shares, scene.background, whole_scene)
     return dataclasses.replace(scene, target=target, shares=shares, findings=tuple(findings))
@@ -161,7 +161,7 @@ def _scenes(scene: Scene, whole_scene: bool) -> list[Scene]:
         except NoTarget as cause:
             causes.append(cause)
     findings = [
-        policy.refusal(cause.code, [view.position(*place) for place in cause.places])
+        policy.refusal(cause.code, scene.background, [view.position(*p) for p in cause.places])
         for cause in causes
     ]
     if not scenes:
@@ -259,6 +259,25 @@ def find_scenes(
     return scenes
 
 
+def _when_present(scene: Scene, whole_scene: bool) -> Scene:
+    """The scene in those frames that show its target."""
+    frames, device = scene.frames.view.frames, scene.frames.view.device
+    # The first view may have followed noise where the target was gone, so a second look follows.
+    for _ in range(2):
+        view, target = scene.frames.view, scene.target
+        if target is None:
+            break
+        gone = absent_frames(view, target, scene.frames.survey.brightness, scene.light())
+        if not gone.any() or np.count_nonzero(~gone) < policy.FEWEST_FRAMES:
+            break
+        kept = np.isin(frames.index, view.frames.index[~gone])
+        shown = frames.only(kept, [policy.absence_finding(frames, ~kept)])
+        found = [s for s in find_scenes(shown, whole_scene, device) if s.target is not None]
+        distances = [math.dist(other.place, scene.place) for other in found]
+        scene = found[np.argmin(distances)] if found else scene
+    return scene
+
+
 def scenes_to_shift(
     frames: PreparedFrames, whole_scene: bool = False, device: torch.device = CPU
 ) -> list[Scene]:
@@ -273,7 +292,7 @@ def scenes_to_shift(
         [frames] if windows is None else [frames.cropped(*w) for w in windows[:MOST_WINDOWS]]
     ):
         policy.check_count(part := screen(part), screened=True)
-        scenes += find_scenes(part, whole_scene, device)
+        scenes += [_when_present(s, whole_scene) for s in find_scenes(part, whole_scene, device)]
     found = [scene for scene in scenes if scene.target is not None]
     if found and found[0].too_sharp():
         raise InputError(policy.TOO_SHARP.format(frames.name))

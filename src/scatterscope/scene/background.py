@@ -19,6 +19,9 @@ from scatterscope.scene.view import View
 _DECOY_SHIFTS = [(0, 3), (3, 0), (3, 3), (2, 2), (2, 4), (4, 2), (4, 4)]
 #: Frames of background that show their own noise.
 FEWEST_FRAMES = 5
+#: The logarithms of the odds at which frames and background are taken to be swapped, if the frames
+#: are the brighter and the darker at the target. Most targets are bright.
+SWAPPED_ODDS = 10, 4
 
 
 def decoys(maps: np.ndarray) -> list[np.ndarray]:
@@ -109,22 +112,27 @@ def fit_background(frames: PreparedFrames, stride: int) -> Background | None:
 
 
 def is_swapped(frames: np.ndarray, background: np.ndarray, support: np.ndarray) -> bool:
-    """Whether the structure in which two mean maps differ lies in the background's."""
+    """Whether the structure in which two mean maps differ lies in the background's.
+
+    A target adds to the power of the pattern that it lies on. So the frames are far likelier to be
+    that pattern alone, taken as a Gaussian field, than they are with the difference taken off.
+    """
     change = frames - background
-    change = change - np.median(change[~support] if not support.all() else change)
-    change, seen = (
-        fft.dctn(m, norm="ortho").ravel()
-        for m in (ndimage.gaussian_filter(change, 0.7) * support, frames)
-    )
+    change = (change - np.median(change[~support] if not support.all() else change)) * support
+    least = SWAPPED_ODDS[bool(change.sum() < 0)]
     down, across = (np.arange(side) / side for side in frames.shape)
-    # Each band counts by the pattern that it holds. The widest is the light's own level and slope.
-    bands = np.ceil(np.hypot(down[:, None], across).ravel() * min(frames.shape) / 3).astype(int)
-    power = (np.bincount(bands, seen**2) / np.bincount(bands).clip(min=1))[bands] + 1e-300
-    weights = change / power * (bands > 0) * (np.hypot(down[:, None], across).ravel() < 0.5)
-    # With the target in the frames, this share is 1, give or take the pattern that lies under it.
-    energy = weights @ fft.dctn(frames - background, norm="ortho").ravel() + 1e-300
-    share, error = weights @ seen / energy, np.sqrt(weights**2 @ power) / abs(energy)
-    return bool(1 - 2 * share > 8 * error**2 and share < 0.4)
+    radius = np.hypot(down[:, None], across)
+    # The lowest wavenumber is the light's own level, and high ones hold the two maps' noise.
+    used = (radius > 0) & (radius < 0.5)
+    bands = np.ceil(radius[used] * min(frames.shape) / 3).astype(int)
+    counts, change = np.bincount(bands), fft.dctn(change, norm="ortho")[used]
+    seen = fft.dctn(frames, norm="ortho")[used]
+    own, without, target = (
+        np.bincount(bands, m**2) + 1e-300 for m in (seen, seen - change, change)
+    )
+    # Bands in which the difference is noise say nothing.
+    shows = target / counts.clip(min=1) > 10 * np.median(change[radius[used] > 0.35] ** 2)
+    return bool((counts * np.log(without / own))[shows].sum() / 2 > least)
 
 
 def pattern_gain(

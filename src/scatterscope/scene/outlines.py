@@ -34,7 +34,9 @@ def _on_ring(image: np.ndarray, peak: tuple[int, int], centre: np.ndarray) -> bo
     circle = centre[:, None] + radius * np.stack([np.sin(angles), np.cos(angles)])
     heights = ndimage.map_coordinates(image, circle, order=1, cval=np.nan)
     heights = heights[np.isfinite(heights)]
-    return len(heights) >= 4 and bool(np.median(heights) / image[peak] > RING)
+    # Targets on a circle leave gaps between them, which a ring has not.
+    levels = np.quantile(heights / image[peak], [0.5, 0.25]) if len(heights) >= 4 else np.zeros(2)
+    return bool(levels[0] > RING and levels[1] > RING / 2)
 
 
 def separate_cores(image: np.ndarray, least: float, seed: np.ndarray) -> np.ndarray:

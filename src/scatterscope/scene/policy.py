@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from scatterscope.core.digits import number
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.frames.prepared import PreparedFrames
@@ -11,6 +12,8 @@ from scatterscope.scene.background import Background
 from scatterscope.scene.shares import SlopeShares
 
 FEWEST_FRAMES = 20
+#: An effect on less than this share of J moves the bound by under 3%, and is worth no finding.
+TRIFLE = 0.06
 
 CONSTANT = (
     "{}: the frames are constant, so they show no noise to take a bound from. Give the single "
@@ -30,7 +33,8 @@ SWAPPED = (
     "{}: the target shows in the background, {}, and not in the frames. Swap the two, or start "
     "--sequence with the stream of frame 0."
 )
-_BACKGROUND = "record frames without the target and give them as --background"
+_BACKGROUND = "record lit frames without the target and give them as --background"
+_AGAIN = "record the --background again, with the same light and alignment as the frames"
 _WHOLE = "If everything in the frames moves together, add --whole-scene."
 _NO_BOUND = {
     "no_target": (
@@ -40,7 +44,7 @@ _NO_BOUND = {
     "static_background": (
         "The frames show structure that fills the field, like vignetting, a gain pattern or static "
         "speckle, and no target that stands well above it. Shifting it would give a false bound, "
-        f"so there is none. If a target is there, {_BACKGROUND}. {_WHOLE}"
+        f"so there is none. If a target is there, {{remedy}}. {_WHOLE}"
     ),
     "clipped_target": (
         "The target's image is cut off at the camera's highest or lowest value, as at {}. A shift "
@@ -49,7 +53,7 @@ _NO_BOUND = {
     ),
     "target_at_edge": (
         "The only structure lies at the frame's edge, at {}, where a target cannot be told from "
-        "vignetting, so there is no bound. Move the target or the --region."
+        "vignetting, so there is no bound. Record it with more room around it."
     ),
 }
 
@@ -73,11 +77,27 @@ def repeat_finding(frames: PreparedFrames, period: int) -> Finding:
     return Finding("repeated_frames", message)
 
 
+def _numbers(frames: PreparedFrames, places: np.ndarray) -> str:
+    return ", ".join(map(str, frames.index[places[:8]])) + ", …" * (len(places) > 8)
+
+
+def absence_finding(frames: PreparedFrames, absent: np.ndarray) -> Finding:
+    places = np.flatnonzero(absent)
+    gaps = np.diff(frames.index[places])
+    regular = bool(len(gaps) > 8 and gaps.max() > 1 and (gaps[2:] == gaps[:-2]).all())
+    message = (
+        f"The target is absent from {len(places):,} of the {len(frames):,} frames of "
+        f"{frames.name}: {_numbers(frames, places)}. The bound is for the others."
+    )
+    advice = " If the camera takes turns between several streams, name them with --sequence."
+    return Finding("target_absent", message + advice * regular)
+
+
 def misfit_findings(frames: PreparedFrames, places: np.ndarray, labelled: bool) -> list[Finding]:
     """Name the frames at `places`, which were left out because they do not fit the others."""
     if not len(places):
         return []
-    numbers = ", ".join(map(str, frames.index[places[:8]])) + ", …" * (len(places) > 8)
+    numbers = _numbers(frames, places)
     code, cause = "outlying_frames", "lie far outside the noise of the others"
     if labelled:
         code, cause = "stray_labels", "do not look like the others with such labels"
@@ -88,45 +108,52 @@ def misfit_findings(frames: PreparedFrames, places: np.ndarray, labelled: bool) 
 def sample_findings(frames: int, correlation_time: float, rough: bool = True) -> list[Finding]:
     """Say so if the frames are correlated, or so few that the estimate is `rough`."""
     effective, findings = frames / correlation_time, []
-    if correlation_time > 1.25:
+    if correlation_time > 2:
         message = (
-            f"Frames are correlated over about {correlation_time:.3g} frames, so {frames:,} are "
-            f"worth {effective:,.0f} independent ones. The interval allows for that, but averaging "
-            "frames will gain less than √N. Record for longer, or more slowly."
+            f"Frames are correlated over about {number(correlation_time, digits=2)} frames, so "
+            f"{frames:,} are worth {effective:,.0f} independent ones. The interval allows for "
+            "that, but averaging frames will gain less than √N."
         )
         findings.append(Finding("correlated_frames", message))
-    if effective < 1000 and (rough or effective < 100 or correlation_time > 1.25):
+    if effective < 1000 and (rough or effective < 100):
         message = (
-            f"The frames are worth {effective:,.0f} independent ones. More would narrow the "
-            "interval and, if the noise is speckle, may show information that lowers the bound."
+            "The independent frames are few. More would narrow the interval and, if the noise is "
+            "speckle, may show information that lowers the bound."
         )
         findings.append(Finding("few_frames", message))
     return findings
 
 
-def refusal(code: str, places: Sequence[tuple[float, float]] = ()) -> Finding:
+def background_remedy(background: Background | None) -> str:
+    return _AGAIN if background is not None and background.lit else _BACKGROUND
+
+
+def refusal(
+    code: str, background: Background | None, places: Sequence[tuple[float, float]] = ()
+) -> Finding:
     """Why a target at the (x, y) `places` has no bound."""
-    return Finding(code, _NO_BOUND[code].format(*(f"x = {x:.0f}, y = {y:.0f}" for x, y in places)))
+    named = (f"x = {x:.0f}, y = {y:.0f}" for x, y in places)
+    message = _NO_BOUND[code].format(*named, remedy=background_remedy(background))
+    return Finding(code, message, "warning")
 
 
 def target_findings(
     shares: SlopeShares, background: Background | None, whole_scene: bool
 ) -> list[Finding]:
     findings = []
-    if shares.at_rim > 0.01 and not whole_scene:
+    if shares.at_rim > TRIFLE / 3 and not whole_scene:
         message = (
             "The target reaches the edge of the frame. The bound holds for the part in view, and "
-            "changes as the target moves. Centre the target, or widen the --region."
+            "changes as the target moves. Record it with more room around it."
         )
         findings.append(Finding("target_at_edge", message))
-    if shares.baseline > 0.03 and not (background and background.lit):
+    if shares.baseline > TRIFLE and not (background and background.lit):
         message = (
-            f"A smooth baseline under the target changes its squared slope by "
-            f"{shares.baseline:.0%}. It was taken for vignetting and left out. If it is the "
-            f"target's halo, the true bound is lower: {_BACKGROUND}."
+            "Smooth light under the target was taken for uneven illumination, and left out. If it "
+            f"is the target's own halo, the true bound is lower: {_BACKGROUND}."
         )
         findings.append(Finding("smooth_background", message))
-    if background is not None and abs(background.ratio - 1) > 0.01:
+    if background is not None and abs(background.ratio - 1) > TRIFLE / 2:
         message = (
             f"The background's pattern is {background.ratio:.2f} times as strong in the frames as "
             "in its own recording, so it was scaled by that. Check that nothing else has changed."

@@ -24,6 +24,7 @@ class SlopeShares:
     `sharp` is that on which a short and a long stencil disagree. `static` and `fine_static` are
     those of the pattern around the target, smoothed and as it is. `baseline` is that of the smooth
     baseline, `at_rim` that in the frame's outermost pixels, and `pattern` the background's own.
+    `overlap` is no share of the slope, but the light at the border to another target over the peak.
     """
 
     sharp: float = 0.0
@@ -32,6 +33,7 @@ class SlopeShares:
     baseline: float = 0.0
     at_rim: float = 0.0
     pattern: float = 0.0
+    overlap: float = 0.0
     #: The stencils' squared disagreement on ∂μ/σ and ∂σ/σ, as (direction, 2, row, column).
     disagreement: np.ndarray | None = None
 
@@ -107,7 +109,11 @@ def slope_shares(
     inner = ndimage.binary_erosion(np.ones_like(live))
     gaps = (gradient(halves) - gradient(halves, 2))[:, :, :2] / unit[:2]
     local = ndimage.gaussian_filter(gaps[:, 0] * gaps[:, 1], stride, axes=(2, 3))
+    light = halves[:, 0].mean(axis=0)
+    light = np.abs(light - np.median(light[clear])) if clear.any() else 0 * light
+    border = support & ~ndimage.binary_erosion(target.cell, border_value=1)
     return SlopeShares(
+        overlap=float(light[border].max(initial=0) / (light[support].max(initial=0) + 1e-300)) ** 2,
         disagreement=local.clip(min=0) * live,
         # A gain pattern grows with the light, so it may be stronger under the target.
         sharp=float((doubt - 2 * static_doubt - 2 * error) / total),

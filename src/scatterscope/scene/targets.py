@@ -7,6 +7,7 @@ detail than illumination has.
 """
 
 import dataclasses
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,8 @@ CONTRAST = 7.0
 #: The largest shares of the field that a target's bright core, and its whole support, may cover.
 LARGEST_CORE, LARGEST_AREA = 0.4, 0.7
 SMALL_FRAME = 15
+#: Crowded targets must stand this many times higher still, which grains of speckle do not.
+CROWDED = 6
 
 
 class NoTarget(Exception):
@@ -37,7 +40,8 @@ class Target:
 
     `degree` is that of the polynomial baseline, and `steepness` the target's squared slope above
     its noise, which is None for a whole scene. `cell` is nearer to it than to any other target,
-    `centre` is its (row, column), and `channel` the survey's map that shows it best.
+    `centre` is its (row, column), and `channel` the survey's map that shows it best. It is
+    `distinct` if it is far sharper than the baseline.
     """
 
     support: np.ndarray
@@ -47,6 +51,7 @@ class Target:
     degree: int = 0
     steepness: np.ndarray | None = None
     channel: int = 0
+    distinct: bool = False
 
     @classmethod
     def everything(cls, shape: tuple[int, ...]) -> "Target":
@@ -101,10 +106,17 @@ class _Evidence:
         rim = np.concatenate([image[[0, -1]].ravel(), image[:, [0, -1]].ravel()])
         return bool(np.ptp(rim) < 0.1 * np.ptp(image))
 
-    def degree(self, clear: np.ndarray, channel: int, peak: float) -> int:
+    def degree(self, clear: np.ndarray, channel: int, peak: float, compact: bool) -> int:
         """The lowest degree that a higher one does not change, beyond noise and a trifle."""
         stack = np.concatenate([self.mean[None, channel], self.noise[:, channel]])
         fits = {d: Baseline(clear, d)(stack) / self.unit[channel] for d in (0, 2, 4)}
+        # A beam that falls off within the field needs more. Unlike a pattern, it then fits well.
+        left = {4: np.std((stack[0] / self.unit[channel] - fits[4][0])[clear])}
+        for degree in (6, 8) if compact else ():
+            fit = Baseline(clear, degree)(stack[0])
+            left[degree] = np.std(((stack[0] - fit) / self.unit[channel])[clear])
+        if (best := min(left, key=lambda degree: left[degree] * 1.15**degree)) > 4:
+            return best
         for degree in (4, 2):
             change = np.sqrt(((fits[degree] - fits[degree - 2])[:, clear] ** 2).mean(axis=1))
             if change[0] > max(3 * change[1:].mean(), 0.002 * peak):
@@ -145,8 +157,21 @@ def _surround(core: np.ndarray, steepness: np.ndarray, least: float, area: float
     return distance <= min(room, reach + least)
 
 
+def _floor(image: np.ndarray, stride: int) -> np.ndarray:
+    """The flattest third of the field, which lies between the targets however many they are."""
+    steepness = ndimage.maximum_filter(
+        (gradient(ndimage.gaussian_filter(image, stride), 1) ** 2).sum(axis=0), 3 * stride
+    )
+    return steepness <= np.quantile(steepness, 1 / 3)
+
+
 def _standing_out(
-    maps: np.ndarray, deviation: np.ndarray, stride: int, all_parts: bool, contrast: float
+    maps: np.ndarray,
+    deviation: np.ndarray,
+    stride: int,
+    all_parts: bool,
+    contrast: float,
+    crowded: bool = False,
 ) -> list[Target]:
     evidence = _Evidence(maps, deviation)
     # In units of each pixel's own noise, the first fit's ripples would be largest in the dark.
@@ -155,7 +180,7 @@ def _standing_out(
     noise = evidence.noise_level(scale)[channel]
     distance = ndimage.distance_transform_edt(~seed)
     clear = distance > min(2 * np.sqrt(seed.sum() / np.pi), np.quantile(distance, 0.6))
-    degree = 2
+    clear, degree = (_floor(plain.mean[channel], stride), 0) if crowded else (clear, 2)
     for _ in range(3):
         size = np.abs(evidence.residual(clear, degree, scale)[channel])
         peak, level = size[seed].max(), max(noise, _spread(size[clear]))
@@ -169,7 +194,7 @@ def _standing_out(
         wide = core.mean() > 0.15 and evidence.rim_is_level(channel)
         structure = _surround(core, steepness, fine + stride, 0.93 if wide else LARGEST_AREA)
         clear = ~structure
-        degree = 0 if wide else evidence.degree(clear, channel, peak)
+        degree = 0 if wide else evidence.degree(clear, channel, peak, core.mean() < 0.05)
 
     baseline = Baseline(clear, degree)(evidence.mean[channel])
     bend, own_bend = (
@@ -212,7 +237,16 @@ def _standing_out(
         return bool(min(*centre, *(np.array(seed.shape) - 1 - centre)) >= least)
 
     targets = [
-        Target(support, clear, cell, centre, degree, above * support, channel)
+        Target(
+            support,
+            clear,
+            cell,
+            centre,
+            degree,
+            above * support,
+            channel,
+            bool(own_bend > 6 * bend),
+        )
         for support, cell, centre in found
         if in_view(support, centre)
     ]
@@ -250,7 +284,11 @@ def find_targets(
         return found
     try:
         return _standing_out(maps, deviation, stride, all_parts, contrast)
-    except NoTarget:
+    except NoTarget as cause:
         if found := round_target():
             return found
+        # Many targets pass for a pattern around each other, but lie on a nearly flat floor.
+        with suppress(NoTarget):
+            if cause.code == "static_background":
+                return _standing_out(maps, deviation, stride, all_parts, CROWDED * contrast, True)
         raise

@@ -129,10 +129,40 @@ def _widened(image: np.ndarray, stride: int) -> np.ndarray:
     return np.pad(image, ((stride - 1) // 2, stride // 2), mode="edge")
 
 
-def _fixed_pattern(view: View, index: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """A target that travels shows what belongs to the camera's pixels, and not to it."""
+def _camera_pixels(view: View, index: np.ndarray) -> np.ndarray:
+    """For each value of the frames `index`, the number of the camera's pixel that took it."""
     height, width = (side * view.stride for side in view.frames.shape[1:])
-    pixel = view.cut(np.arange(height * width).reshape(1, height, width), index).ravel()
+    numbers = view.cut(np.arange(height * width).reshape(1, height, width), index)
+    return (numbers - numbers.min()).ravel()
+
+
+def _gain_pattern(
+    pixel: np.ndarray, residuals: np.ndarray, light: np.ndarray, law: NoiseLaw
+) -> np.ndarray:
+    """The part of `residuals` that each camera pixel's own gain makes of the `light` on it.
+
+    Each half of the frames gets the gains of the other, so that none of its noise is taken out.
+    """
+    half = (np.arange(len(light)) * BLOCKS // len(light) % 2).repeat(light[0].size)
+    size, weights = pixel.max() + 1, light / law(light)
+    own, other = pixel + size * half, pixel + size * (1 - half)
+    information = np.bincount(own, (weights * light).ravel(), 2 * size).reshape(2, size)
+    found, gains = np.zeros_like(residuals), np.zeros((2, size))
+    # The image has taken up the gains' mean along the path, so the two are fitted in turn.
+    for turn in range(6):
+        left = residuals + (gains.mean(axis=0)[pixel].reshape(light.shape) * light).mean(axis=0)
+        scores = np.bincount(own, (weights * left).ravel(), 2 * size).reshape(2, size)
+        shared = scores[0] * scores[1] / (np.sqrt(information.prod(axis=0)) + 1e-30)
+        if not turn and not shared.sum() > 5 * np.linalg.norm(shared):
+            return found
+        variance = max(shared.sum(), 1e-30) / np.sqrt(information.prod(axis=0)).sum()
+        gains = scores / (information + 1 / variance)
+    found = gains.ravel()[other].reshape(light.shape) * light
+    return (found - found.mean(axis=0)).astype(np.float32)
+
+
+def _fixed_pattern(pixel: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """A target that travels shows what belongs to the camera's pixels, and not to it."""
     visits = np.bincount(pixel).clip(min=1)
     mean, square = (
         np.bincount(pixel, values.ravel()) / visits for values in (residuals, residuals**2)
@@ -197,10 +227,15 @@ def fit_track(scene: Scene, index: np.ndarray, follow: bool = True) -> Track:
             )
 
     residuals = (frames.light - means) * frames.valid
-    if view.offsets is not None and not (background and background.lit):
+    if view.offsets is not None:
         steps = shift_steps(frames, means, slopes, law, cell)[0].astype(np.float32)
-        rest = residuals - (slopes * steps[..., None, None]).sum(axis=1)
-        residuals -= _fixed_pattern(view, index, rest * frames.valid) * frames.valid
+        rest = (residuals - (slopes * steps[..., None, None]).sum(axis=1)) * frames.valid
+        pixel, total = _camera_pixels(view, index), means + frames.static
+        light = np.broadcast_to((total - total.min()) * frames.valid, rest.shape)
+        pattern = _gain_pattern(pixel, rest, light, law)
+        if not (background and background.lit):
+            pattern += _fixed_pattern(pixel, rest - pattern)
+        residuals -= pattern * frames.valid
     residuals -= residuals.mean(axis=0)
     residuals = bin_frames(residuals * np.float32(np.sqrt(len(index) / (len(index) - 1))), stride)
     usable = bin_frames((frames.valid.mean(axis=0) > 0.9) & cell, stride) > 0.5

@@ -11,6 +11,7 @@ from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.scene.derivative import gradient
 from scatterscope.scene.design import LEAST_KEPT
+from scatterscope.scene.policy import TRIFLE
 from scatterscope.scene.samples import Samples
 from scatterscope.scene.shift import whole_pixel_shifts
 
@@ -64,7 +65,7 @@ def step_findings(samples: Samples, kept: np.ndarray, unchecked: bool) -> list[F
                 f"about {min(share, 1 / share):.0%} of the information. Use steps under a third of "
                 "the target's width or, for a position, frames of the target at rest alone."
             )
-        if abs(1 - share) > 0.025:
+        if abs(1 - share) > TRIFLE:
             message = (
                 f"The spacing of the values of {name} keeps about {share:.0%} of the "
                 "information. The bound is corrected for that, and its interval widened."
