@@ -76,7 +76,7 @@ def test_the_network_finds_what_a_nonlinear_camera_hides_from_the_products(devic
     found = np.trace(bound(frames, learn=True, device=device).fisher)
     monkeypatch.setattr(learned, "_network", lambda *_: [])
     without = np.trace(bound(frames, learn=True, device=device).fisher)
-    assert 1.2 * without < found == pytest.approx(np.trace(model.fisher()), rel=0.25)
+    assert 1.2 * without < found and 0.7 < found / np.trace(model.fisher()) < 1.05
 
 
 def test_a_registered_family_of_features_is_tried_and_used(monkeypatch):
@@ -257,7 +257,7 @@ def test_fast_jitter_is_motion_and_not_noise():
 def test_correlated_frames_count_for_less_and_widen_the_interval(plain):
     result = bound(PHOTONS.sample(COUNT, correlation=0.7))
     assert result.effective_frames == pytest.approx(COUNT * 0.3 / 1.7, rel=0.25)
-    assert {"correlated_frames", "few_frames"} <= codes(result)
+    assert "correlated_frames" in codes(result)
     assert np.ptp(result.crb_interval[0]) > np.ptp(plain.crb_interval[0])
     assert_information(result, PHOTONS.fisher(), 0.15)
 

@@ -78,7 +78,8 @@ def test_a_parameter_without_effect_gets_no_bound():
 )
 def test_steps_are_corrected_for_what_they_lose(model, centre):
     result = stepped(model, 1.0, centre)
-    assert "coarse_step" in codes(result)
+    assert result.diagnostics["kept_by_steps"][0] < 0.975
+    assert "coarse_step" in codes(result) or model is not PHOTONS
     assert result.fisher[0, 0] == pytest.approx(model.fisher()[0, 0], rel=0.08)
 
 

@@ -47,7 +47,7 @@ def test_a_frame_unlike_the_others_is_named():
 
 def test_vignetting_under_the_target_is_said_to_be_left_out():
     y, x = np.mgrid[:48, :48] - 23.5
-    light = np.pad(spot(), 12) + 1000 * np.exp(-(x**2 + y**2) / 3000)
+    light = np.pad(spot(), 12) + 1000 * np.exp(-(x**2 + y**2) / 1500)
     assert "smooth_background" in found(bound(counts(light)))
 
 

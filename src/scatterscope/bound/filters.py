@@ -47,6 +47,12 @@ class Filters:
         signal = (others(self.white) * self.white).sum(axis=(2, 3)).mean(axis=0)
         return signal / ((self.white.mean(axis=0) ** 2).sum(axis=(1, 2)) + 1e-30)
 
+    @property
+    def shows(self) -> bool:
+        """Whether any slope stands five standard errors above zero."""
+        terms = (others(self.white) * self.white).sum(axis=(2, 3))
+        return bool((terms.mean(axis=0) > 5 * 2 * standard_error(terms)).any())
+
     def of(self, maps: np.ndarray) -> np.ndarray:
         """Other (..., row, column) maps under the same weights, band and whitening."""
         maps = self.noise.whiten((maps * self.weights).astype(np.float32))

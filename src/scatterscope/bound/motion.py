@@ -209,8 +209,8 @@ def fit_target(scene: Scene) -> TargetFit:
     pilot = some(PILOT_VALUES)
     track, misfits = fitted(pilot, False)
     trial = _trial(track, True)
-    # A target that shows in the noise alone has no image to follow.
-    has_image = not target.channel or trial.filters.purity.max() > 0.5
+    # A target that shows in the noise alone has no image to follow: aligning would make one.
+    has_image = not target.channel or trial.filters.shows
     if has_image and (trial.outputs.correlated or trial.excess().any()):
         aligned, left_out = fitted(pilot, True)
         if aligned.aligned and _really_moves(trial, moving := _trial(aligned, True)):

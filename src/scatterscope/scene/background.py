@@ -19,9 +19,9 @@ from scatterscope.scene.view import View
 _DECOY_SHIFTS = [(0, 3), (3, 0), (3, 3), (2, 2), (2, 4), (4, 2), (4, 4)]
 #: Frames of background that show their own noise.
 FEWEST_FRAMES = 5
-#: The logarithms of the odds at which frames and background are taken to be swapped, if the frames
-#: are the brighter and the darker at the target. Most targets are bright.
-SWAPPED_ODDS = 10, 4
+#: The logarithm of the odds at which frames and background are taken to be swapped. The second is
+#: for a background that outshines the frames by `OUTSHINES`, where a swap would lower the bound.
+SWAPPED_ODDS, OUTSHINES = (10, 4), 0.2
 
 
 def decoys(maps: np.ndarray) -> list[np.ndarray]:
@@ -64,7 +64,9 @@ def _light_change(lit: np.ndarray, plain: np.ndarray) -> tuple[np.ndarray, np.nd
 
     The halves of the plain frames keep their own noise from passing for pattern.
     """
-    first, second = plain[::2].mean(axis=0), plain[len(plain) > 1 :: 2].mean(axis=0)
+    # Successive frames may share their noise, so the halves take turns in runs.
+    odd = np.arange(len(plain)) * min(len(plain), 10) // len(plain) % 2 == 1
+    first, second = plain[~odd].mean(axis=0), plain[odd if odd.any() else ~odd].mean(axis=0)
     change, ramps = lit + plain.mean(axis=0) - second, _ramps(first.shape)
     filters, terms = (np.concatenate([ramps * (m - m.mean()), ramps]) for m in (first, second))
     amounts, left = np.zeros(6), change - np.median(change)
@@ -119,7 +121,7 @@ def is_swapped(frames: np.ndarray, background: np.ndarray, support: np.ndarray) 
     """
     change = frames - background
     change = (change - np.median(change[~support] if not support.all() else change)) * support
-    least = SWAPPED_ODDS[bool(change.sum() < 0)]
+    least = SWAPPED_ODDS[bool(-change.min() > OUTSHINES * abs(np.median(frames[support])))]
     down, across = (np.arange(side) / side for side in frames.shape)
     radius = np.hypot(down[:, None], across)
     # The lowest wavenumber is the light's own level, and high ones hold the two maps' noise.

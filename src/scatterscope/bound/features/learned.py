@@ -97,13 +97,12 @@ def add_learned(
     patterns, most = list(base.patterns), min(800, experiment.count("train") // 6)
     if scales := experiment.template_scales:
         patterns.append(_templates(trial.slope_maps, scales, experiment.device))
-    features = [
-        Features(base.maps, patterns, base.mask),
-        *(family_features(experiment, family, most) for family in trial.promising),
-    ]
-    # Where no family shows anything between pixels, a network has nothing to start from.
+    features = [Features(base.maps, patterns, base.mask)]
+    # Where no family shows anything between pixels, a network has nothing to start from. Its
+    # features come first, as heavy tails can spoil the others.
     if experiment.learns and (trial.promising or not is_image(experiment)):
         features += _network(experiment, fixed, seed)
+    features += [family_features(experiment, family, most) for family in trial.promising]
     sizes = np.cumsum([len(pattern.ridge) for family in features for pattern in family.patterns])
     if len(sizes) == 1:
         return fixed
