@@ -63,7 +63,8 @@ def test_stepped_arrays_repeat_for_several_parameters(cli, tmp_path):
     ).json
     assert record["crb"] == pytest.approx([1, 2], rel=0.06)
     assert record["unit"] == "nm"
-    assert "<b>" not in (tmp_path / "o/report.html").read_text("utf-8")
+    page = (tmp_path / "o/report.html").read_text("utf-8")
+    assert "in &lt;b&gt;" in page and "in <b>" not in page
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,14 @@ def is_stand_in(device):
 
 
 def compute(function, arguments, keywords):
+    start = time.thread_time()
+    try:
+        return checked(function, arguments, keywords)
+    finally:
+        usage["seconds"] += time.thread_time() - start
+
+
+def checked(function, arguments, keywords):
     leaves = tree_leaves((arguments, keywords))
     from_host = [t for t in leaves if is_host(t) and t.ndim]
     if from_host and function.overloadpacket not in MIXING:
@@ -98,9 +106,7 @@ def compute(function, arguments, keywords):
         return torch.device("cpu") if isinstance(leaf, torch.device) else leaf
 
     plain, named = tree_map(on_host, (arguments, keywords))
-    start = time.thread_time()
     result = function(*plain, **named)
-    usage["seconds"] += time.thread_time() - start
     if down:
         return result
     result = tree_map(lambda t: OnStandIn(t) if type(t) is torch.Tensor else t, result)

@@ -206,7 +206,7 @@ def estimate_bound(
                 raise InputError("The file's own axes are not pixels. Drop --pixel-size.")
             unit = [name or "steps" for name in label_units(prepared, names)]
         point = None if at is None else np.ravel(at) * scale.per_pixel
-        (screened,) = screen_together([prepared])
+        (screened,) = screen_together([prepared], device=where)
         samples, point = labelled(
             screened, values[np.isin(prepared.index, screened.index)], names, point
         )
@@ -220,7 +220,7 @@ def estimate_bound(
         sets = [one_series(prepared) for prepared in _load_sets(sources, options)]
         prepared, pairs = sets[0], _pairs(sets[-2 * len(lows) :], steps, names, scale)
         named = units(len({pair.name for pair in pairs}))
-        sets = screen_together(sets)
+        sets = screen_together(sets, device=where)
         centre, pairs = (
             None if frames is None else sets[0],
             _pairs(sets[-2 * len(lows) :], steps, names, scale),

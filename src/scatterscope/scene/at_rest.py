@@ -291,7 +291,7 @@ def scenes_to_shift(
     for part in (
         [frames] if windows is None else [frames.cropped(*w) for w in windows[:MOST_WINDOWS]]
     ):
-        policy.check_count(part := screen(part), screened=True)
+        policy.check_count(part := screen(part, device=device), screened=True)
         scenes += [_when_present(s, whole_scene) for s in find_scenes(part, whole_scene, device)]
     found = [scene for scene in scenes if scene.target is not None]
     if found and found[0].too_sharp():

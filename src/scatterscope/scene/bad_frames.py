@@ -1,6 +1,7 @@
 """Frames that are broken: blank, half written, or hit by a cosmic ray."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -31,10 +32,14 @@ def _ceiling(sample: np.ndarray) -> tuple[np.ndarray, float]:
 
 @dataclass(eq=False)
 class FrameCheck:
-    """Judges frames, chunk after chunk, against a `sample` of them without bad pixels."""
+    """Judges frames, chunk after chunk, against a `sample` of them without bad pixels.
+
+    Their pixels are summed on `device` if that is a GPU. On the CPU, this needs no PyTorch.
+    """
 
     sample: np.ndarray
     count: int
+    device: Any = None
     #: For each frame: the flat indices of the pixels that are NaN, or that a ray hit.
     missing: dict[int, np.ndarray] = field(default_factory=dict)
     hits: dict[int, np.ndarray] = field(default_factory=dict)
@@ -56,29 +61,54 @@ class FrameCheck:
         self.previous = np.full((1, height), np.nan, np.float32)
         self.flat, self.torn = np.zeros((2, self.count), bool)
         self.light, self.contrast = np.zeros((2, self.count))
+        #: The sum of the frames in which nothing is broken, and their number.
+        self.total, self.clean = np.zeros((height, width)), 0
+        self.on_gpu = self.device is not None and self.device.type != "cpu"
+        ceiling = np.broadcast_to(self.ceiling, (height, width)).astype(np.float32).ravel()
+        self._ceiling, self._probe = self._sent(ceiling), self._sent(self.probe)
+
+    def _sent(self, values: np.ndarray) -> Any:
+        if not self.on_gpu:
+            return values
+        import torch
+
+        return torch.as_tensor(values, device=self.device)
+
+    def _fetched(self, values: Any) -> np.ndarray:
+        return values.cpu().numpy() if self.on_gpu else values
 
     def add(self, start: int, frames: np.ndarray) -> None:
         """Note the frames from position `start`. NaN in them becomes zero."""
         span, pixels = slice(start, start + len(frames)), frames.reshape(len(frames), -1)
-        for place in np.flatnonzero(np.isnan(pixels.sum(axis=1))).tolist():
+        sent, fetch = self._sent(pixels), self._fetched
+        for place in np.flatnonzero(np.isnan(fetch(sent.sum(1)))).tolist():
             self.missing[start + place] = np.flatnonzero(np.isnan(pixels[place]))
-            np.nan_to_num(pixels[place], copy=False)
+            sent[place] = self._sent(np.nan_to_num(pixels[place], copy=False))
         step = pixels.shape[1] // 4096 | 1
-        few = np.minimum(pixels[:, ::step], self.ceiling.ravel()[::step])
-        self.light[span], self.contrast[span] = few.mean(axis=1), few.var(axis=1)
-        marks = (frames.reshape(-1, frames.shape[2]) @ self.probe).reshape(frames.shape[:2])
-        flat = np.abs(marks) <= 1e-5 * np.sqrt(len(self.probe)) * np.abs(frames[:, :, -1])
+        few = sent[:, ::step].clip(max=self._ceiling[::step])
+        few -= (light := few.mean(1))[:, None]
+        few *= few
+        self.light[span], self.contrast[span] = fetch(light), fetch(few.mean(1))
+        rows = sent.reshape(-1, frames.shape[2])
+        marks = rows @ self._probe
+        flat = abs(marks) <= 1e-5 * len(self.probe) ** 0.5 * abs(rows[:, -1])
+        marks, flat = (fetch(values).reshape(frames.shape[:2]) for values in (marks, flat))
         flat[flat] = np.ptp(frames[flat], axis=1) == 0
         stale = marks == np.concatenate([self.previous, marks[:-1]])
         self.previous = marks[-1:]
         self.flat[span] = flat.all(axis=1) & (self.surprise.sum() > UNLIKELY)
-        if self.is_image and not self.has_flat_rows:
+        if self.is_image and not self.has_flat_rows and (flat.any() or stale.any()):
             unwritten = flat | (stale & ~stale.all(axis=1, keepdims=True))
             ends = unwritten[:, -2:].all(axis=1) | unwritten[:, :2].all(axis=1)
             self.torn[span] = ends & (unwritten @ self.surprise > UNLIKELY)
-        for place in np.flatnonzero((frames > self.ceiling).any(axis=(1, 2))).tolist():
+        for place in np.flatnonzero(fetch((sent > self._ceiling).any(1))).tolist():
             if len(hit := self._ray(frames[place])):
                 self.hits[start + place] = hit
+        clean = ~(self.flat[span] | self.torn[span])
+        for place in range(len(frames)) if self.hits or self.missing else []:
+            clean[place] &= start + place not in self.hits and start + place not in self.missing
+        self.total += fetch(self._sent(clean.astype(np.float32)) @ sent).reshape(self.total.shape)
+        self.clean += int(clean.sum())
 
     def _ray(self, frame: np.ndarray) -> np.ndarray:
         """The pixels above the ceiling, if they are sharper or brighter than any image."""

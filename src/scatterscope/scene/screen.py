@@ -8,6 +8,7 @@ left out, and `frames.bad_pixels` marks the pixels that now hold a constant, int
 
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,7 @@ def _sample(frames: PreparedFrames) -> np.ndarray:
     return sample[changes > 0] if np.quantile(changes, 0.75) >= 5 else sample
 
 
-def _inspect(frames: PreparedFrames, alike: bool) -> _Faults:
+def _inspect(frames: PreparedFrames, alike: bool, device: Any) -> _Faults:
     sample = _sample(frames)
     pixels = unlit_pixels(sample)
     bad = np.logical_or.reduce(list(pixels.values()))
@@ -75,17 +76,11 @@ def _inspect(frames: PreparedFrames, alike: bool) -> _Faults:
         chunk[:, bad] = chunk.reshape(len(chunk), -1)[:, source]
         return chunk
 
-    check = FrameCheck(np.nan_to_num(covered(sample)), len(frames))
-    total, counts = np.zeros(bad.shape), 0
-    starts = range(0, len(frames), size := max(1, CHUNK_PIXELS // bad.size))
-    for start in track(starts, "Screening the frames", len(starts)):
-        chunk = covered(frames.unchecked(start, start + size))
-        check.add(start, chunk)
-        clean = ~(check.flat | check.torn)[start : start + size]
-        for place in range(start, start + len(chunk)) if check.hits or check.missing else []:
-            clean[place - start] &= place not in check.hits and place not in check.missing
-        total += (clean.astype(np.float32) @ chunk.reshape(len(chunk), -1)).reshape(bad.shape)
-        counts += int(clean.sum())
+    check = FrameCheck(np.nan_to_num(covered(sample)), len(frames), device)
+    size = max(1, CHUNK_PIXELS * (16 if check.on_gpu else 1) // bad.size)
+    for start in track(starts := range(0, len(frames), size), "Screening the frames", len(starts)):
+        check.add(start, covered(frames.unchecked(start, start + size)))
+    total, counts = check.total, check.clean
     mean = total / counts if counts > len(frames) / 4 else np.median(check.sample, axis=0)
     if min(bad.shape) >= 5:
         steps = np.diff(np.unique(check.sample.ravel()[:: check.sample.size // 20_000 | 1]))
@@ -153,7 +148,9 @@ def _cleaned(
     return frames.cleaned(kept, _findings(frames, faults, kept), repairs, background)
 
 
-def screen_together(sets: list[PreparedFrames], *, alike: bool = True) -> list[PreparedFrames]:
+def screen_together(
+    sets: list[PreparedFrames], *, alike: bool = True, device: Any = None
+) -> list[PreparedFrames]:
     """As `screen`, for recordings of one camera region. A pixel that is bad in one is in all."""
     if all(frames.screened for frames in sets):
         return sets
@@ -164,7 +161,7 @@ def screen_together(sets: list[PreparedFrames], *, alike: bool = True) -> list[P
                 "size.".format(other.name, *other.shape[1:], sets[0].name, *sets[0].shape[1:])
             )
     everything = [f for frames in sets for f in (frames, frames.background) if f is not None]
-    faults = {id(frames): _inspect(frames, alike) for frames in everything}
+    faults = {id(frames): _inspect(frames, alike, device) for frames in everything}
     pairs = [*combinations(sets, 2), *((f, f.background) for f in sets if f.background is not None)]
     for first, second in pairs:
         if first.shares_frames(second):
@@ -184,9 +181,10 @@ def screen_together(sets: list[PreparedFrames], *, alike: bool = True) -> list[P
     return cleaned
 
 
-def screen(frames: PreparedFrames, *, alike: bool = True) -> PreparedFrames:
+def screen(frames: PreparedFrames, *, alike: bool = True, device: Any = None) -> PreparedFrames:
     """The frames, and their background, without broken frames and pixels that are not light.
 
     It reads every frame once. Without `alike`, frames may differ in brightness as they please.
+    `device` is a `torch.device`, or None for the CPU.
     """
-    return screen_together([frames], alike=alike)[0]
+    return screen_together([frames], alike=alike, device=device)[0]
