@@ -153,8 +153,8 @@ def target_findings(
             f"is the target's own halo, the true bound is lower: {_BACKGROUND}."
         )
         findings.append(Finding("smooth_background", message))
-    # Unscaled, a pattern with this share of the target's squared slope would have stayed.
-    if background is not None and (background.ratio - 1) ** 2 * (shares.pattern or 10) > TRIFLE / 6:
+    # A small change matters only where the pattern is steeper than the target.
+    if background is not None and abs(background.ratio - 1) * max(shares.pattern, 1) ** 0.5 > 0.15:
         message = (
             f"The background's pattern is {background.ratio:.2f} times as strong in the frames as "
             "in its own recording, so it was scaled by that. Check that nothing else has changed."
