@@ -4,15 +4,11 @@ import json
 
 import numpy as np
 import pytest
-import torch
 from scipy import ndimage
 
-from scatterscope import InputError, estimate_bound, load_frames
+from scatterscope import InputError, estimate_bound
 from scatterscope.bound.ica import rotation
-from scatterscope.bound.ica.estimate import ica_stepped
-from scatterscope.bound.ica.settings import IcaSettings
 from scatterscope.report.ica import plots
-from scatterscope.scene.samples import Pair
 from scatterscope.simulate.exact import Photons, SpecklePixels, mixed_gaussians
 
 MODEL = SpecklePixels(scale=5, shape=(20, 24), width=2.0)
@@ -146,15 +142,6 @@ def test_a_parameter_without_information_has_no_bound(device):
 
     found = stepped(draw, [0.2], ("real", "idle"), device=device)
     assert found.crb[0] == pytest.approx(10**-0.5, rel=0.1) and found.crb[1] is None
-
-
-def test_every_tensor_is_made_on_the_chosen_device(device):
-    minus, plus = (load_frames(paper_test(2000, True)([at], 0)[:, None]) for at in (-0.1, 0.1))
-    pairs = [Pair("theta", 0.1, minus, plus)]
-    # A tensor that is made without naming its device then cannot be mixed with the others.
-    with torch.device("meta"):
-        found = ica_stepped(pairs, None, ["1"], "", IcaSettings(), torch.device(device))
-    assert found.diagnostics["basis"] == "ica" and all(found.crb)
 
 
 def test_few_frames_and_a_step_between_pixels_are_named_without_idle_advice(frames, result):

@@ -38,7 +38,7 @@ def best_settings(table: pd.DataFrame, axes: Sequence[str], space: Sequence[str]
 
 def _hardest_test(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     """Of reconstructions, only what training has not seen tells how a model will do."""
-    unseen = []
+    unseen: list[str] = []
     for column, name in (("medium", "media"), ("objects", "objects")):
         if column in table and (rows := table[column] == "unseen").any():
             table, unseen = table[rows], [*unseen, name]

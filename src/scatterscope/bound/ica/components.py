@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy import linalg, special
 
-from scatterscope.bound.ica.sizes import values_at_a_time
+from scatterscope.core.devices import chunk_pixels
 from scatterscope.learn.precision import fast_precision
 
 #: With fewer components, products in half precision save no time.
@@ -33,7 +33,8 @@ class Basis:
     def __call__(self, samples: torch.Tensor) -> torch.Tensor:
         """(sample, ...) to (component, sample)."""
         mean, deviation = (part.view(samples.shape[1:]) for part in (self.mean, self.deviation))
-        count, length, delicate = len(self.matrix), _length(samples), self._delicate
+        (count, features), delicate = self.matrix.shape, self._delicate
+        length = product_length(features, samples.device)
         dtype = product_type(count - len(delicate), samples.device)
         matrix, components = self.matrix.to(dtype), samples.new_empty(count, len(samples))
         for chunk, out in zip(samples.split(length), components.split(length, 1), strict=True):
@@ -54,8 +55,9 @@ def product_type(components: int, device: torch.device) -> torch.dtype:
         return (one @ one).dtype
 
 
-def _length(samples: torch.Tensor) -> int:
-    return max(1, values_at_a_time(samples.device, 2**21) // samples.shape[1:].numel())
+def product_length(features: int, device: torch.device) -> int:
+    """The samples in one matrix product, which needs larger chunks than work on single values."""
+    return max(1, 8 * chunk_pixels(device) // features)
 
 
 def whiten(samples: torch.Tensor) -> tuple[Basis, torch.Tensor]:
@@ -64,7 +66,8 @@ def whiten(samples: torch.Tensor) -> tuple[Basis, torch.Tensor]:
     The features are standardised first and summed in double precision, so that neither their
     units nor rounding decide the rank. Directions that hold only rounding error are dropped.
     """
-    chunks, features = samples.split(_length(samples)), samples.shape[1]
+    features = samples.shape[1]
+    chunks = samples.split(product_length(features, samples.device))
     mean = torch.stack([chunk.double().sum(0) for chunk in chunks]).sum(0) / len(samples)
     covariance = mean.new_zeros(features, features)
     for chunk in chunks:
@@ -93,7 +96,7 @@ def _towards_spanning_features(vectors: torch.Tensor) -> torch.Tensor:
 def gaussianity(components: torch.Tensor, correlation_time: float) -> float:
     """The p-value of the Jarque–Bera statistics of white (component, sample) data, summed."""
     (count, samples), total = components.shape, components.new_zeros(())
-    for rows in components.split(max(1, values_at_a_time(components.device, 2**18) // samples)):
+    for rows in components.split(max(1, chunk_pixels(components.device) // samples)):
         centred = rows - rows.mean(1, keepdim=True)
         squares = centred * centred
         variance = squares.mean(1)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from scatterscope.bound.ica.histograms import offsets
-from scatterscope.bound.ica.sizes import values_at_a_time
+from scatterscope.core.devices import chunk_pixels
 
 BINS = 10
 
@@ -29,7 +29,7 @@ def _joint_entropies(codes: torch.Tensor) -> torch.Tensor:
     together = 2 if samples > 2 * BINS**4 else 1
     (pairs, of_pair), (firsts, of_first) = _joined(codes, 2), _joined(codes, together)
     cells = BINS ** (2 + together)
-    size = int(np.clip(values_at_a_time(device, 2**18) // max(samples, cells), 1, len(pairs)))
+    size = int(np.clip(chunk_pixels(device) // max(samples, cells), 1, len(pairs)))
     origins = offsets(size, cells, device)
     blocks = [block + origins[: len(block)] for block in pairs.split(size)]
     sums = torch.zeros(count, count, device=device)
@@ -53,7 +53,7 @@ def dependence(components: torch.Tensor) -> np.ndarray:
     """g_ij = I(Y_i, Y_j) / I(Y_i, Y_i) of (component, sample) values, in ten equally wide bins."""
     count, samples = components.shape
     codes = components.new_zeros((count + count % 2, samples), dtype=torch.int16)
-    size = max(1, values_at_a_time(components.device, 2**18) // samples)
+    size = max(1, chunk_pixels(components.device) // samples)
     for code, values in zip(codes[:count].split(size), components.split(size), strict=True):
         low, high = values.amin(1, keepdim=True), values.amax(1, keepdim=True)
         code.copy_(((values - low) * (BINS / (high - low + 1e-30))).clamp_(max=BINS - 1))

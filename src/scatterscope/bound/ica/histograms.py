@@ -5,11 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from scatterscope.bound.ica.sizes import values_at_a_time
+from scatterscope.core.devices import chunk_pixels
 from scatterscope.stats.jackknife import pseudo_values
-
-#: Values that are counted at a time on a processor.
-BLOCK = 2**17
 
 
 class Bins:
@@ -44,7 +41,7 @@ class Bins:
     ) -> torch.Tensor:
         """(share, component, bin) counts of the values each share of the way to `end`."""
         cells, (count, samples), device = self.cells, start.shape, start.device
-        size = int(np.clip(values_at_a_time(device, BLOCK) // max(samples, cells), 1, count))
+        size = int(np.clip(chunk_pixels(device) // 2 // max(samples, cells), 1, count))
         origins = offsets(size, cells, device)
         totals = torch.zeros(len(shares), size, cells + 1, dtype=torch.int64, device=device)
         out = []

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from scatterscope.bound.ica.components import product_type
-from scatterscope.bound.ica.sizes import values_at_a_time
+from scatterscope.bound.ica.components import product_length, product_type
 from scatterscope.core.progress import track
 
 #: The host reads from the device only after these iterations, to decide whether to go on.
@@ -92,7 +91,7 @@ def fast_ica(
     """
     count, device = len(white), white.device
     rotation = torch.eye(count, device=device)
-    dtype, length = product_type(count, device), max(1, values_at_a_time(device, 2**21) // count)
+    dtype, length = product_type(count, device), product_length(count, device)
     chunks = [chunk.to(dtype).contiguous() for chunk in white.split(length, dim=1)]
     velocity = torch.zeros_like(rotation)
     history: list[Any] = []
