@@ -126,6 +126,9 @@ def test_a_small_step_loses_its_noise_floor_and_a_huge_one_gives_no_bound():
     assert "noise_floor_removed" in codes(small)
     huge = stepped(paper_test(5000), [1.0])
     assert huge.crb == (None,) and "step_too_large" in codes(huge)
+    for small_step, helps in ((0.1, True), (0.9, False)):
+        chosen = stepped(paper_test(2000), [small_step, 1.0], ica_step=1)
+        assert any("Use a smaller step" in f.message for f in chosen.findings) == helps
 
 
 def test_stepped_photon_counts_with_ties_give_the_matrix(device):

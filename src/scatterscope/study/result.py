@@ -44,16 +44,16 @@ class Study(Result):
             answer = list(main_results(self.table, self.task, self.axes, self.unit))
         verdicts = list(self.comparisons.get("differ", []))
         differ, alike = verdicts.count("yes"), verdicts.count("not shown")
-        tested = f"{differ:,} of {differ + alike:,} pairs of conditions differ by more than chance."
+        tested = f"{differ:,} of {differ + alike:,}"
         lengths = {"um": "µm at the target", "px": "unbinned camera pixels"}
         if self.task == "autocorrelation":
             lengths["um"] = "µm at the camera"
-        unit, runs = self.unit or "", f"{self.runs:,} run" + "s" * (self.runs != 1)
-        frames = "simulated" if self.simulated else "your"
+        unit, frames = self.unit or "", "simulated" if self.simulated else "your"
         return [
             *[(label, text) for label, text in answer if text],
-            *[("Comparisons", tested)] * bool(differ + alike),
-            ("Study", f"{self.name}: {runs} of {self.task}, on {frames} frames"),
+            *[("Pairs that differ beyond chance", tested)] * bool(differ + alike),
+            *[("Title", self.name)] * (self.name != self.title),
+            ("Runs", f"{self.runs:,} of the task {self.task}, on {frames} frames"),
             ("Rows of results", f"{len(self.table):,}"),
             *[("Unit", lengths.get(unit, unit))] * bool(unit),
         ]

@@ -30,6 +30,8 @@ from scatterscope.stats.correlation import typical_correlation_time
 
 #: Below this p-value the samples are not Gaussian.
 SIGNIFICANCE = 1e-6
+#: Histograms that have lost so much of their overlap miss a tenth of J, or give no slope at all.
+POOR_OVERLAP, NO_OVERLAP = 0.4, 1.0
 
 
 def _fit_basis(
@@ -161,7 +163,11 @@ def _verdict(curve: _Curve, index: int, names: Sequence[str], error: np.ndarray)
     return judge(fit, allowance, excess, names, np.ones(len(names)))
 
 
-def _findings(record: dict[str, Any], curve: _Curve, index: int, lost: float) -> list[Finding]:
+def _findings(
+    record: dict[str, Any], curve: _Curve, index: int, losses: Sequence[float]
+) -> list[Finding]:
+    """`losses` has the overlap that is lost at each step."""
+    lost, smaller_helps = losses[index], index > 0 and losses[0] <= NO_OVERLAP
     half, whole = (np.array(record["by_frames"][place]["fisher"]) for place in (1, 2))
     change = float(np.abs(half / (whole + 1e-300) - 1).max())
     floor = float((np.diag(curve.floor[index]) / (np.diag(curve.fisher[index]) + 1e-300)).max())
@@ -175,15 +181,19 @@ def _findings(record: dict[str, Any], curve: _Curve, index: int, lost: float) ->
             "it. More frames would lower it.",
         ),
         "step_too_large": (
-            lost > 0.4,
+            lost > POOR_OVERLAP,
             "The ICA method's histograms on the two sides of the step overlap too little for a "
             "slope, so "
             + (
                 "it gives no bound. "
-                if lost > 1
+                if lost > NO_OVERLAP
                 else f"it misses about {lost / 4:.0%} of the information. "
             )
-            + ("Use a smaller step." if index else "This is its smallest step for these frames."),
+            + (
+                "Use a smaller step."
+                if smaller_helps
+                else "The smallest step is too large for data as clean as these."
+            ),
         ),
         "ica_not_converged": (
             fit.get("stopped") == "limit",
@@ -244,10 +254,14 @@ def _analyse(
         "largest_dependence": float((ratios.sum(axis=1) - np.diag(ratios)).max()),
         "chance_dependence": chance * (len(ratios) - 1),
     }
-    lost = _overlap_lost(counts[:, index].sum(axis=0))
-    verdict = Verdict.none(len(names), ()) if lost > 1 else _verdict(curve, index, names, error)
+    losses = [_overlap_lost(of_step) for of_step in counts.sum(axis=0)]
+    verdict = (
+        Verdict.none(len(names), ())
+        if losses[index] > NO_OVERLAP
+        else _verdict(curve, index, names, error)
+    )
     findings = [
-        *_findings(record, curve, index, lost),
+        *_findings(record, curve, index, losses),
         *sample_findings(samples.frames, record["correlation_time"]),
     ]
     edge = len(ratios) - 0.5
