@@ -1,8 +1,10 @@
 """Score `reconstruct blind`, with no options, by registered_pcc.py.
 
-    python benchmarks/blind_accuracy.py measured|simulated|sizes|unrecoverable [--gallery PNG]
+    python benchmarks/blind_accuracy.py PART [--gallery PNG]
 
-"simulated" also runs hybrid input–output for the same CPU time. Times are CPU seconds a frame.
+PART is measured, simulated, sizes, fine, bold or unrecoverable.
+
+"simulated" and "measured" also run hybrid input–output. Times are CPU seconds a frame.
 """
 
 import argparse
@@ -20,12 +22,14 @@ import scatterscope as ss
 SHOWN = []
 
 
-def ours(frames, objects):
-    """A row of the table. A frame that gets no picture scores 0."""
+def ours(frames, objects, sizes=None):
+    """A row of the table. A frame that gets no picture scores 0. `sizes` gets the objects'."""
     start = time.process_time()
     result = ss.reconstruct_blind(np.stack(frames))
     seconds = (time.process_time() - start) / len(frames)
     SHOWN.extend(data.resized(image, 96) for image in result.objects)
+    if sizes is not None:
+        sizes.extend(result.table[["height", "width"]].to_numpy())
     row = {"geometry": result.geometry, "recovered": f"{result.recovered.sum()}/{len(frames)}"}
     row |= {"upright": result.upright.sum(), "cpu": seconds}
     row["confidence"] = result.confidence[result.recovered].mean() if result.recovered.any() else 0
@@ -69,21 +73,24 @@ def hybrid_input_output(target, box, seconds, rng):
     return best[1][: len(target) * 3 // 4, : len(target) * 3 // 4]
 
 
-def peer(frames, objects, geometry, seconds):
-    """Its score, given the geometry and each object's true extent, which ours must find."""
-    side, width = {"coherent": (32, 0.4 * 64), "memory": (72, 62)}[geometry]
+def peer(frames, objects, geometry, seconds, side, boxes):
+    """Its score, given the geometry and each object's extent in cells, which ours must find."""
     images, rng = [], np.random.default_rng(0)
-    for frame, shown in zip(frames, objects, strict=True):
-        lit = [np.ptp(np.flatnonzero(shown.any(axis))) + 1 for axis in (1, 0)]
-        box = [int(n / len(shown) * width) + 2 for n in lit]
-        image = hybrid_input_output(modulus(frame, geometry, side), box, seconds, rng)
-        images.append(ndimage.zoom(image, 1 + (geometry == "coherent"), order=1))
-    return registered_pcc(images, objects).mean()
+    for frame, box in zip(frames, boxes, strict=False):
+        image = hybrid_input_output(modulus(frame, geometry, side), np.intp(box) + 2, seconds, rng)
+        image = ndimage.zoom(image, 1 + (geometry == "coherent"), order=1)
+        images.append(data.resized(image, min(len(image), 108)))
+    return registered_pcc(images, objects[: len(images)]).mean()
 
 
 def measured():
+    """The peer gets 3 s for each of up to six frames, and the extents that we found."""
     for name in ("diffusers", "digits"):
-        yield {"frames": name, **ours(*data.measured(name))}
+        (frames, objects), sizes = data.measured(name), []
+        row = {"frames": name, **ours(frames, objects, sizes)}
+        laser, sizes = row["geometry"] == "coherent", np.array(sizes[:6])
+        side, boxes = (32, 64 * sizes) if laser else (8 * int(sizes.max() / 7 + 1), sizes)
+        yield row | {"hio": peer(frames, objects, row["geometry"], 3, side, boxes)}
     # These differ in size, so each is a run of its own. Look at them with --gallery.
     for frame in data.measured("shapes")[0]:
         yield {"frames": "shapes", **ours([frame], [])}
@@ -94,7 +101,10 @@ def simulated():
         for kind in data.KINDS:
             frames, objects = data.simulated(geometry, kind, 6)
             row = {"objects": kind, **ours(frames, objects)}
-            row["hio"] = peer(frames, objects, geometry, row["cpu"])
+            side, width = {"coherent": (32, 0.4 * 64), "memory": (72, 62)}[geometry]
+            lit = [[np.ptp(np.flatnonzero(o.any(axis))) + 1 for axis in (1, 0)] for o in objects]
+            boxes = np.array(lit) / len(objects[0]) * width
+            row["hio"] = peer(frames, objects, geometry, row["cpu"], side, boxes)
             yield row | {"error_ratio": (1 - row["score"]) / (1 - row["hio"])}
 
 
@@ -105,6 +115,40 @@ def sizes():
             yield {"objects": kind, "cells": cells, "pixels": pixels} | ours(
                 *data.simulated("memory", kind, 2, **bench)
             )
+
+
+def alone(name, frame, shown, size):
+    """A row for one frame, whose object is `size` wide. The scale is known, and is not fitted."""
+    start = time.process_time()
+    result = ss.reconstruct_blind(frame)
+    row = {"object": name, "confidence": result.confidence[0], "cpu": time.process_time() - start}
+    SHOWN.append(data.resized(result.objects[0], 96))
+    turns = (shown, shown[::-1, ::-1]) if result.recovered[0] else ()
+    scores = [data.score(result.objects[0], turn, size / result.scale) for turn in turns]
+    return row | {"score": max(scores, default=np.nan)}
+
+
+def fine():
+    """In laser light, objects with detail at or beyond what the frame resolves."""
+    rng = np.random.default_rng(5)
+    objects = {word: data.text(word) for word in ("MIRROR", "photon", "1905", "wavefront", "Ag")}
+    sizes = ((3, 6), (4, 9), (5, 6), (5, 11), (6, 8))
+    objects |= {f"{n} corners, {width} wide": data.outline(n, width, rng) for n, width in sizes}
+    for name, shown in objects.items():
+        yield alone(name, data.coherent(shown, rng, 384, 0.3), shown, 0.3)
+
+
+def bold():
+    """Nearly filled letters in laser light, and large bold ones in incoherent light."""
+    rng = np.random.default_rng(5)
+    for letter in "B8eQ":
+        shown = data.text(letter, True, 6)
+        yield alone(f"{letter}, laser", data.coherent(shown, rng), shown, 0.4)
+    for cells, pixels, letters in ((50, 1200, "GPk"), (100, 2200, "BF4")):
+        for letter in letters:
+            shown = data.text(letter, True)
+            frame = data.memory(shown, rng, cells, pixels, 2.2, 3, 5e4)
+            yield alone(f"{letter}, {cells} grains", frame, shown, 2.2 * cells)
 
 
 def unrecoverable():
@@ -127,7 +171,9 @@ def unrecoverable():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (measured, simulated, sizes, unrecoverable)}
+    parts = {
+        part.__name__: part for part in (measured, simulated, sizes, fine, bold, unrecoverable)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--gallery", help="Write every answer to this PNG file.")

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
-from scipy import fft, ndimage
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+from scipy import fft, ndimage, signal
 
 MEASURED = Path(__file__).resolve().parents[2] / "shared" / "data"
 FONT = Path(matplotlib.get_data_path()) / "fonts" / "ttf" / "DejaVuSans.ttf"
@@ -41,8 +41,33 @@ def picture(kind, rng):
     return np.asarray(image, np.float32) / 255
 
 
+def text(words, bold=False, swell=0):
+    """`words` across SIDE×SIDE pixels, with strokes that `swell` by so many pixels each way."""
+    font = ImageFont.truetype(FONT.with_stem("DejaVuSans-Bold") if bold else FONT, 300)
+    image = Image.new("L", (400 * len(words), 500))
+    ImageDraw.Draw(image).text((50, 50), words, 255, font, stroke_width=swell)
+    return np.asarray(ImageOps.pad(image.crop(image.getbbox()), (SIDE, SIDE)), np.float32) / 255
+
+
+def outline(corners, width, rng):
+    """A polygon of lines `width` pixels wide, with its corners roughly evenly round a circle."""
+    angles = (np.arange(corners) + rng.uniform(-0.2, 0.2, corners)) * 2 * np.pi / corners
+    points = [(128 + 120 * np.cos(a), 128 + 120 * np.sin(a)) for a in angles + rng.uniform(0, 7)]
+    image = Image.new("F", (SIDE, SIDE))
+    ImageDraw.Draw(image).line([*points, *points[:2]], 1.0, width, "curve")
+    return np.asarray(image)
+
+
 def resized(image, side):
     return np.asarray(Image.fromarray(image).resize((side, side), Image.Resampling.BOX))
+
+
+def score(image, shown, size):
+    """The correlation of `image` with `shown`, `size` pixels wide: only its place is free."""
+    truth = np.pad(resized(np.float32(shown), round(size)), 16)
+    overlap = signal.fftconvolve(image, (truth - truth.mean())[::-1, ::-1]).max()
+    spread = np.sqrt(np.sum(image**2) - image.sum() ** 2 / truth.size)
+    return overlap / (spread * truth.std() * np.sqrt(truth.size))
 
 
 def _camera(light, rng, electrons):

@@ -11,16 +11,21 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
-from scipy import ndimage, signal
+from scipy import ndimage
 from sklearn.datasets import load_sample_image
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import scatterscope as ss
 from scatterscope.reconstruct.blind import images
+from scatterscope.reconstruct.blind.deconvolution import Deconvolution
 from scatterscope.reconstruct.blind.speckle import Speckle, fluctuations
+from scatterscope.reconstruct.blind.spectrum import Spectrum
 
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
 import blind_data as data
 
+#: Operations that read a value back, or upload one.
+WAITS = ("_local_scalar_dense", "nonzero", "lift_fresh")
 LETTER = np.zeros((256, 256), np.float32)
 LETTER[20:236, 60:96] = LETTER[20:56, 60:200] = LETTER[110:146, 60:160] = 1
 
@@ -31,11 +36,7 @@ def codes(result):
 
 def score(result, place, shown, size):
     """The correlation with `shown`, `size` wide, as it stands: only its place is free."""
-    truth = np.pad(data.resized(np.float32(shown), round(size / result.scale)), 16)
-    image = result.objects[place]
-    overlap = signal.fftconvolve(image, (truth - truth.mean())[::-1, ::-1]).max()
-    spread = np.sqrt(np.sum(image**2) - image.sum() ** 2 / truth.size)
-    return overlap / (spread * truth.std() * np.sqrt(truth.size))
+    return data.score(result.objects[place], shown, size / result.scale)
 
 
 def incoherent(shown=LETTER, seed=0, **bench):
@@ -44,20 +45,20 @@ def incoherent(shown=LETTER, seed=0, **bench):
 
 
 @pytest.mark.parametrize("kind", data.KINDS)
-def test_incoherent_objects_come_out_upright_and_to_scale(kind):
+def test_incoherent_objects_come_out_upright_and_to_scale(kind, device):
     frames, objects = data.simulated("memory", kind, 2, seed=7, pixels=640)
-    result = ss.reconstruct_blind(frames)
+    result = ss.reconstruct_blind(frames, device=device)
     assert result.geometry == "memory" and result.upright.all()
     for place, shown in enumerate(objects):
         assert score(result, place, shown, 62) == pytest.approx(result.confidence[place], abs=0.08)
     assert result.confidence.min() > 0.85
 
 
-def test_an_object_in_laser_light_comes_out_though_its_speckle_is_undersampled():
+def test_an_object_in_laser_light_comes_out_though_its_speckle_is_undersampled(device):
     frame = data.coherent(LETTER, np.random.default_rng(0), pixels=384, band=0.65)
-    result = ss.reconstruct_blind(frame)
+    result = ss.reconstruct_blind(frame, device=device)
     assert result.geometry == "coherent" and "half_turn_unknown" in codes(result)
-    assert max(score(result, 0, turn, 0.65) for turn in (LETTER, LETTER[::-1, ::-1])) > 0.93
+    assert either_way_up(result, LETTER, 0.65) > 0.93
     # The generator's blur and pixels give log T ≈ −4π² (0.4² + 1/12) k².
     assert result.transfer[0] == pytest.approx(-2.4, abs=0.6)
 
@@ -74,7 +75,70 @@ def test_an_outline_is_not_taken_for_the_symmetric_one_of_equal_widths():
     triangle = np.asarray(canvas)
     frame = data.coherent(triangle, np.random.default_rng(0), pixels=384, band=0.3)
     result = ss.reconstruct_blind(frame)
-    assert max(score(result, 0, turn, 0.3) for turn in (triangle, triangle[::-1, ::-1])) > 0.8
+    assert either_way_up(result, triangle, 0.3) > 0.8
+
+
+def either_way_up(result, shown, size):
+    return max(score(result, 0, turn, size) for turn in (shown, shown[::-1, ::-1]))
+
+
+def test_a_nearly_filled_letter_is_not_taken_for_a_bare_beam():
+    shown = data.text("B", bold=True, swell=8)
+    result = ss.reconstruct_blind(data.coherent(shown, np.random.default_rng(2)))
+    assert result.recovered[0] and either_way_up(result, shown, 0.4) > 0.88
+
+
+def test_a_thin_outline_gets_a_finer_fit_and_a_confidence_to_match(device):
+    rng = np.random.default_rng(2)
+    shown = data.outline(3, 5, rng)
+    result = ss.reconstruct_blind(data.coherent(shown, rng, 256, 0.35), device=device)
+    found = either_way_up(result, shown, 0.35)
+    assert found > 0.72 and result.confidence[0] == pytest.approx(found, abs=0.1)
+    assert "detail_unresolved" in codes(result)
+
+
+@pytest.mark.parametrize(("word", "seed"), [("MIRROR", 5), ("interference", 2)])
+def test_a_word_that_the_frame_cannot_resolve_is_not_passed_off_as_a_line(word, seed):
+    frame = data.coherent(data.text(word), np.random.default_rng(seed), 384, 0.3)
+    result = ss.reconstruct_blind(frame)
+    assert result.geometry == "coherent" and result.confidence[0] < 0.87
+    assert codes(result) & {"detail_unresolved", "not_recovered"}
+
+
+def test_a_large_bold_letter_comes_out_in_incoherent_light(device):
+    shown = data.text("R", bold=True)
+    frame = incoherent(shown, cells=50, pixels=1200, grain=2.2, electrons=5e4)
+    result = ss.reconstruct_blind(frame, device=device)
+    assert result.upright[0] and score(result, 0, shown, 110) > 0.93
+
+
+def test_one_stroke_is_not_taken_for_a_point():
+    stroke = ndimage.gaussian_filter(np.float32(np.eye(256)), 9) * np.hanning(256) ** 0.3
+    result = ss.reconstruct_blind(incoherent(stroke / stroke.max()))
+    assert result.confidence[0] > 0.85 and not codes(result)
+
+
+def test_no_step_of_a_fit_waits_for_the_device():
+    class Reads(TorchDispatchMode):
+        count = 0
+
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            self.count += operation.name().split("::")[1] in WAITS
+            return operation(*args, **kwargs or {})
+
+    speckle, generator = Speckle(torch.tensor(incoherent(pixels=192))), torch.Generator()
+    spectrum, frame = Spectrum(speckle), Deconvolution(speckle, (40, 40))
+    starts = spectrum.starts(2, spectrum.usual[:3], generator)
+    phase = frame.iterate(frame.modulus.sign() + 0j, 1, 0.65)[0]
+    for fit in (
+        lambda steps: spectrum.descend(starts, steps, 1, True, generator),
+        lambda steps: frame.iterate(phase, steps, 0.65, positive=True),
+    ):
+        with Reads() as few:
+            fit(1)
+        with Reads() as many:
+            fit(6)
+        assert many.count == few.count <= 1
 
 
 def test_a_photograph_is_not_taken_for_laser_speckle():
@@ -177,6 +241,7 @@ def test_a_frame_that_is_no_speckle_gives_no_picture(name, geometry):
     }[name]
     result = ss.reconstruct_blind(frame, geometry=geometry)
     assert not result.objects.any() and np.isfinite(result.confidence).all()
+    assert "not_speckle" in codes(result) or name not in ("ramp", "stripes")
 
 
 @settings(max_examples=10)

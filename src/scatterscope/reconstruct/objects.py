@@ -33,9 +33,14 @@ def blurred(images: torch.Tensor, width: float) -> torch.Tensor:
     """Under a Gaussian whose standard deviation is `width` pixels."""
     if not width:
         return images
-    places = (torch.arange(n).to(images) / width for n in images.shape[1:])
+    places = (torch.arange(n, device=images.device) / width for n in images.shape[1:])
     rows, columns = ((-(p[:, None] - p).square() / 2).clamp(-60).softmax(1) for p in places)
     return rows @ images @ columns.T
+
+
+def power_of(modes: torch.Tensor) -> torch.Tensor:
+    """|modes|², without the square root that `abs` would take."""
+    return torch.addcmul(modes.real.square(), modes.imag, modes.imag)
 
 
 def unit_range(objects: np.ndarray) -> torch.Tensor:

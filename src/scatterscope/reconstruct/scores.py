@@ -1,5 +1,6 @@
 """Scores of (image, row, column) predictions against objects, both from 0 to 1."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -13,6 +14,12 @@ NO_BETTER = 0.03
 def pcc(predicted: torch.Tensor, objects: torch.Tensor) -> torch.Tensor:
     """The Pearson correlation of each pair. A uniform prediction scores 0."""
     return (standardised(predicted) * standardised(objects)).sum(1)
+
+
+def expectation(confidence: np.ndarray) -> str:
+    """Frames' expected PCCs, in words that can end a summary's first row."""
+    words = f"with an expected correlation to the truth of {np.median(confidence):.2f}"
+    return f"{words} (median; lowest {confidence.min():.2f})" if len(confidence) > 1 else words
 
 
 def jaccard(predicted: torch.Tensor, objects: torch.Tensor) -> torch.Tensor:

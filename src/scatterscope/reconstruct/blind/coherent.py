@@ -5,13 +5,14 @@ import math
 import torch
 import torch.nn.functional as F
 
-from scatterscope.reconstruct.blind import images
+from scatterscope.reconstruct.blind import detail, images
+from scatterscope.reconstruct.blind.descent import start_count
 from scatterscope.reconstruct.blind.images import Recovery, ramp
 from scatterscope.reconstruct.blind.speckle import Speckle
 from scatterscope.reconstruct.blind.spectrum import USUAL_TRANSFER, Spectrum, Starts
 from scatterscope.reconstruct.objects import blurred
 
-STARTS, FINALISTS, STEPS = 24, 10, 300
+FINALISTS, STEPS = 10, 300
 #: The most searches, and the agreement that ends them.
 SEARCHES, CONFIRMED = 3, 0.9
 #: Bent copies of the best answer that challenge it, and how far they move its rim, in radii.
@@ -25,6 +26,15 @@ SETTLED = 3.5
 #: An answer this like a round patch, and like its own half turn, is what an iris, a bare beam or a
 #: finely textured object gives.
 PLAIN = 0.87
+#: Noise and texture mottle such a patch, but dig no hole of this depth, as a bold letter has.
+HOLLOW = 0.7
+#: A finer fit takes over as the first leaves so many standard deviations unexplained, as it
+#: explains so many of them, and as its correlation with the first falls through this range.
+UNEXPLAINED, EXPLAINED, CHANGED = (1.5, 3.0), (0.2, 0.6), (0.98, 0.955)
+#: The same range for a filled patch that nothing limits. A texture then breaks up.
+BROKEN_UP = (0.9, 0.85)
+#: Under this limit on the confidence, the user hears that the frame lacks resolution.
+RESOLVED = 0.87
 #: Any picture has a spectrum that some object fits. Over this range of edginess, which is 1 for a
 #: laser's speckle, the confidence falls to half.
 EDGES = (1.1, 1.6)
@@ -33,7 +43,7 @@ EDGES = (1.1, 1.6)
 def _search(spectrum: Spectrum, transfer: torch.Tensor | None, seed: int, count: int) -> Starts:
     generator = torch.Generator(spectrum.power.device).manual_seed(seed)
     free = transfer is None
-    transfer = spectrum.power.new_tensor(USUAL_TRANSFER) if transfer is None else transfer
+    transfer = spectrum.usual[:3] if transfer is None else transfer
     starts = spectrum.starts(count, transfer, generator)
     starts = spectrum.descend(starts, STEPS, 1, free, generator).best(FINALISTS)
     return spectrum.descend(starts, STEPS, 0.6, free, generator).best(FINALISTS)
@@ -48,10 +58,10 @@ def _rivals(spectrum: Spectrum, starts: Starts, seed: int) -> Starts:
     """
     best, generator = starts.best(1), torch.Generator(starts.cost.device).manual_seed(seed)
     centred = images.framed(best.objects[0], (1, 1), (1, 1), spectrum.box)
-    rows, columns = (torch.linspace(-1, 1, n).to(centred) for n in spectrum.box)
+    rows, columns = (torch.linspace(-1, 1, n, device=centred.device) for n in spectrum.box)
     places = columns + 1j * rows[:, None]
     chance = torch.rand(2, RIVALS, generator=generator, device=centred.device)
-    turns = 2 * math.pi * (torch.arange(RIVALS).to(centred) + chance[0]) / RIVALS
+    turns = 2 * math.pi * (torch.arange(RIVALS, device=centred.device) + chance[0]) / RIVALS
     bends = torch.polar(BEND[0] + (BEND[1] - BEND[0]) * chance[1], turns)[:, None, None]
     grid = torch.view_as_real(places + bends * places.conj().square())
     bent = F.grid_sample(centred.expand(RIVALS, 1, -1, -1), grid, align_corners=True)[:, 0]
@@ -83,27 +93,69 @@ def _mean(starts: Starts) -> tuple[torch.Tensor, float]:
     return blurred(torch.tensordot(weights, fine, 1)[None], 2 * EDGE_ERROR)[0], agreement
 
 
+def _is_plain(image: torch.Tensor) -> bool:
+    likeness = min(images.roundness(image), images.symmetry(image))
+    return likeness > PLAIN and images.hollowness(image) < HOLLOW
+
+
+def _sharpened(
+    spectrum: Spectrum, starts: Starts, image: torch.Tensor, seed: int
+) -> tuple[Spectrum, Starts, float]:
+    """The fit on a finer grid if the frame calls for one, and the most that it can score.
+
+    All starts miss the same detail, so their agreement does not show that loss.
+    """
+    doubt = ramp(left := detail.unexplained(spectrum, starts), *UNEXPLAINED)
+    # A real bench always leaves something unexplained, which a finer fit would turn into noise.
+    limited, solid = detail.limited(image, spectrum.speckle.grains), detail.solid(image)
+    doubt *= max(limited, solid) > 0
+    if doubt and (finer := spectrum.finer()):
+        generator = torch.Generator(image.device).manual_seed(seed)
+        cell, best = (spectrum.reach / finer.reach,) * 2, starts.best(4)
+        objects = torch.stack([images.framed(o, (1, 1), cell, finer.box) for o in best.objects])
+        fine = finer.descend(best._replace(objects=objects), 200, 0.6, False, generator, 0.6)
+        sharp = _mean(fine.best(4))[0]
+        first = images.framed(image, (1, 1), cell, (len(sharp), sharp.shape[1]))
+        likeness = float(images.likeness(images.aligned(first[None], sharp), sharp))
+        change = max(limited * ramp(likeness, *CHANGED), solid * ramp(likeness, *BROKEN_UP))
+        # A finer fit of a filled shape changes too, but only by noise, and explains no more.
+        doubt *= change * ramp(left - detail.unexplained(finer, fine.best(1)), *EXPLAINED)
+        if doubt > 0.5:
+            if likeness < CHANGED[1]:
+                # The penalty on variation held back the detail that has appeared.
+                fine = finer.descend(fine, 200, 0.6, False, generator, 0.3)
+            spectrum, starts = finer, fine.best(4)
+            left = detail.unexplained(spectrum, starts)
+    doubt = max(doubt, detail.hidden_chance(image, spectrum.speckle.grains))
+    return spectrum, starts, 1 - doubt * (1 - detail.kept_share(image, left))
+
+
 def recover(speckle: Speckle, transfer: torch.Tensor, seed: int) -> Recovery:
     """Search until the best answer is found twice. A poor fit lowers the confidence too."""
     spectrum, found = Spectrum(speckle), []
-    count = max(FINALISTS, min(STARTS, STARTS * 56**2 // math.prod(spectrum.grid)))
+    count = start_count(spectrum.grid, speckle.device)
     for search in range(SEARCHES):
         found.append(_search(spectrum, transfer, seed + 7919 * search, count))
         found.append(_rivals(spectrum, _pooled(found), seed + 7919 * search))
         image, agreement = _mean(starts := _pooled(found))
         if agreement > CONFIRMED:
             break
-    fitted = spectrum.fitted(starts)
+    misfit, featureless = spectrum.misfit(spectrum.fitted(starts)), _is_plain(image)
     # All starts share the frame's noise and its resolution, so even equal ones miss the object.
-    confidence = (0.95 - 1.5 * (1 - agreement)) * (1 - 0.5 * ramp(spectrum.misfit(fitted), 2, 5))
+    confidence = (0.95 - 1.5 * (1 - agreement)) * (1 - 0.5 * ramp(misfit, 2, 5))
+    most = 1.0
+    if confidence > images.BELIEVABLE and not featureless:
+        spectrum, starts, most = _sharpened(spectrum, starts, image, seed)
+        image, confidence = _mean(starts)[0], min(confidence, most)
     confidence *= 1 - 0.5 * ramp(speckle.edginess, *EDGES)
     lead = spectrum.lead(F.avg_pool2d(image[None, 4:-4, 4:-4], 2)[0], starts.camera[0])
     return Recovery(
         image=image if lead >= 0 else image.flip(0, 1),
         cell=(1 / (4 * spectrum.reach),) * 2,
         confidence=max(0.0, confidence),
-        featureless=min(images.roundness(image), images.symmetry(image)) > PLAIN,
+        featureless=featureless,
+        resolved=most > RESOLVED,
         upright=abs(lead) > SETTLED,
         measured=torch.fft.fftshift(spectrum.power),
-        fitted=torch.fft.fftshift(fitted),
+        fitted=torch.fft.fftshift(spectrum.fitted(starts)),
     )

@@ -10,9 +10,11 @@ Unlike the autocorrelation, this tells which way up the object is.
 """
 
 import math
+from functools import cached_property
 
 import torch
 
+from scatterscope.reconstruct.blind.images import framed
 from scatterscope.reconstruct.blind.speckle import (
     Pair,
     Speckle,
@@ -21,16 +23,17 @@ from scatterscope.reconstruct.blind.speckle import (
     middle,
     nearby,
     offsets,
-    power_of,
     taper,
 )
-from scatterscope.reconstruct.objects import Shape
+from scatterscope.reconstruct.objects import Shape, power_of
 
 #: The grid's side over the object's, which leaves room for the autocorrelation and a taper.
 ROOM = 2.4
 MOST_CELLS = 128
 #: A frame of more cells than this, and of over ten grids a side, is cropped: more adds little.
 ENOUGH_CELLS = 700**2
+#: A GPU must stop to tell whether the iteration has settled, so it is asked this seldom.
+STEPS_BETWEEN_LOOKS = 8
 
 
 def unit(modes: torch.Tensor) -> torch.Tensor:
@@ -65,17 +68,20 @@ class Deconvolution:
         radius = torch.hypot(down / self.cell[0], right / self.cell[1])
         self.modulus = (sharp - speckle.floor).clamp(0).sqrt()
         signal = (smooth - speckle.floor).clamp(0)
-        clear = signal / (signal + speckle.floor)
+        self.clear = clear = signal / (signal + speckle.floor)
         # A speckle's spectrum falls about linearly to its band's edge.
         self.speckle_spectrum = (1 - radius / max(band)).clamp(0)
         # The envelope may have taken or added light at the lowest frequencies.
         self.trust = clear * (1 - torch.exp(-((4 * speckle.envelope_width * radius) ** 2)))
         self.trust[0, 0] = 0
         self.amplitude = clear * self.speckle_spectrum**0.7
-        self.image = self._whitened(speckle, smooth + 0.1 * speckle.floor)
+        self._speckle, self._power = speckle, smooth + 0.1 * speckle.floor
+        self._known_cells: dict[tuple[int, ...], tuple[torch.Tensor, torch.Tensor]] = {}
 
-    def _whitened(self, speckle: Speckle, power: torch.Tensor) -> torch.Tensor:
-        """The frame in cells, with the spectrum `amplitude`² in place of its own `power`."""
+    @cached_property
+    def image(self) -> torch.Tensor:
+        """The whitened frame, in cells: it has the spectrum `amplitude`² in place of its own."""
+        speckle, power = self._speckle, self._power
         rows, columns = (
             2 * round(n / c / 2) for n, c in zip(speckle.shape, self.cell, strict=True)
         )
@@ -93,8 +99,12 @@ class Deconvolution:
         return (image / image.std().clamp(1e-30)).clamp(-5, 7)
 
     def _cells(self, shape: tuple[int, ...]) -> tuple[torch.Tensor, torch.Tensor]:
-        rows, columns = (offsets(n, self.device) % m for n, m in zip(self.grid, shape, strict=True))
-        return rows[:, None], columns
+        """Where the grid's cells lie in an image of `shape`."""
+        if shape not in self._known_cells:
+            sides = zip(self.grid, shape, strict=True)
+            rows, columns = (offsets(n, self.device) % m for n, m in sides)
+            self._known_cells[shape] = rows[:, None], columns
+        return self._known_cells[shape]
 
     def _spread(self, modes: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
         """A half spectrum of the grid, at the finer frequencies of an image of `shape`."""
@@ -109,15 +119,25 @@ class Deconvolution:
         )
         return torch.outer(rows, columns)
 
+    def phase_of(self, image: torch.Tensor, cell: Pair) -> torch.Tensor:
+        """The phase of an object whose pixels have the size `cell`."""
+        return unit(torch.fft.rfft2(torch.fft.ifftshift(framed(image, cell, self.cell, self.grid))))
+
     def picture(self, phase: torch.Tensor) -> torch.Tensor:
         return torch.fft.irfft2(phase * self.modulus, self.grid)
 
-    def _centring(self, phase: torch.Tensor) -> tuple[int, int]:
-        """The shift that brings the most of the object's light into the window."""
+    @cached_property
+    def _catchment(self) -> torch.Tensor:
+        return torch.fft.rfft2(self.window(0.65, 0).sqrt())
+
+    def _centred(self, kernel: torch.Tensor, phase: torch.Tensor) -> torch.Tensor:
+        """`kernel` under the shift that brings the most of the object's light into the window."""
         energy = torch.fft.rfft2(self.picture(phase).clamp(0).square())
-        caught = torch.fft.irfft2(energy * torch.fft.rfft2(self.window(0.65, 0).sqrt()), self.grid)
-        down, right = divmod(int(caught.argmax()), self.grid[1])
-        return -down, -right
+        best = torch.fft.irfft2(energy * self._catchment, self.grid).argmax()
+        for axis, shift in enumerate((best // self.grid[1], best % self.grid[1])):
+            places = torch.arange(self.grid[axis], device=self.device) + shift
+            kernel = kernel.index_select(axis, places % self.grid[axis])
+        return kernel
 
     def iterate(
         self,
@@ -139,15 +159,15 @@ class Deconvolution:
         shape, window = image.shape, self.window(width)
         modes, cells = torch.fft.rfft2(image), self._cells(shape)
         blur = torch.exp(-2 * math.pi**2 * self.squared)
-        history = []
+        history, between = [], 1 if self.device.type == "cpu" else STEPS_BETWEEN_LOOKS
         for step in range(steps):
             speckle = torch.fft.irfft2(self._spread(phase, shape).conj() * modes, shape)
             squared = speckle.square()
-            history.append(float((squared * speckle).mean() / squared.mean().clamp(1e-20) ** 1.5))
+            history.append((squared * speckle).mean() / squared.mean().clamp(1e-20) ** 1.5)
             kernel = torch.fft.irfft2(torch.fft.rfft2(squared).conj() * modes, shape)[cells]
             kernel /= 1.48 * kernel.abs().median().clamp(1e-30)
             if part is None and step % 2 == 0:
-                kernel = kernel.roll(self._centring(phase), (0, 1))
+                kernel = self._centred(kernel, phase)
             # Parts of the kernel that do not stand out of its noise would only feed that noise.
             energy = torch.fft.irfft2(torch.fft.rfft2(kernel.square()) * blur, self.grid).square()
             kernel *= energy / (energy + 16)
@@ -155,9 +175,16 @@ class Deconvolution:
             phase = unit(torch.fft.rfft2(kernel.clamp(-limit, limit) * window))
             if positive:
                 phase = unit(torch.fft.rfft2(self.picture(phase).clamp(0) * window))
-            if step > 5 and max(history[-4:]) - min(history[-4:]) < 0.004 * history[-1]:
-                break
-        return phase, history[-1]
+            if step > 5 and (step + 1) % between == 0:
+                last = torch.stack(history[-4:]).tolist()
+                if max(last) - min(last) < 0.004 * last[-1]:
+                    break
+        return phase, float(history[-1])
+
+    @cached_property
+    def bare_skewness(self) -> float:
+        """The skewness that a point's phases restore."""
+        return float(self.image.pow(3).mean() / self.image.square().mean().clamp(1e-20) ** 1.5)
 
     def halves(self, phase: torch.Tensor, width: float) -> list[torch.Tensor]:
         """The phase as each half of the frame has it. What fitted only noise does not last."""
@@ -181,17 +208,17 @@ class Deconvolution:
         for _ in range(30):
             modes = torch.fft.rfft2(image)
             image = torch.fft.irfft2(modes + self.trust * (measured - modes), self.grid)
-            noise = 1.48 * image[image < 0].abs().median().nan_to_num()
+            noise = 1.48 * torch.where(image < 0, -image, math.nan).nanmedian().nan_to_num()
             image = (image - noise).clamp_(0).mul_(window)
         return torch.fft.fftshift(image)
 
     def projected(self, generator: torch.Generator, count: int = 8) -> torch.Tensor:
         """Phases that suit the modulus and positivity, by hybrid input–output, the best first."""
-        inside, steps = self.window(0.5, 0.99) > 0, 250
+        inside, steps, trust = self.window(0.5, 0.99) > 0, 250, self.trust.sqrt()
         guess = torch.rand(count, *self.grid, generator=generator, device=self.device) * inside
         for step in range(steps):
             modes = torch.fft.rfft2(guess)
-            fitted = modes + self.trust.sqrt() * (unit(modes) * self.modulus - modes)
+            fitted = modes + trust * (unit(modes) * self.modulus - modes)
             fitted = torch.fft.irfft2(fitted, self.grid)
             outside = guess - (0.9 - 0.5 * step / steps) * fitted if step < steps - 10 else 0.0
             guess = torch.where(inside & (fitted > 0), fitted, outside)

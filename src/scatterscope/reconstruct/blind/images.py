@@ -1,5 +1,6 @@
 """Images whose place and half turn are unknown: aligning, averaging and framing them."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -24,6 +25,7 @@ class Recovery:
         upright: Whether the data chose this way up over the half turn.
         measured: The object's autocorrelation as the frame shows it, centred.
         fitted: The same for `image`.
+        resolved: Whether the frame has the grains to show the object's detail.
     """
 
     image: torch.Tensor
@@ -33,6 +35,7 @@ class Recovery:
     upright: bool
     measured: torch.Tensor
     fitted: torch.Tensor
+    resolved: bool = True
 
     @property
     def believable(self) -> bool:
@@ -84,17 +87,41 @@ def symmetry(image: torch.Tensor) -> float:
     return float(overlap.max() / image.square().sum().clamp(1e-30))
 
 
+def _principal_places(image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each pixel's place along the principal axes of the image's power, and the two variances."""
+    lines = (torch.arange(n, dtype=image.dtype, device=image.device) for n in image.shape)
+    places, weights = torch.cartesian_prod(*lines), image.flatten().square()
+    weights = weights / weights.sum().clamp(1e-30)
+    places = places - weights @ places
+    variances, axes = torch.linalg.eigh(places.T @ (places * weights[:, None]))
+    return places @ axes, variances
+
+
+def solidity(image: torch.Tensor) -> float:
+    """The share of its outline that the light fills: about 1 for a disc or a bar."""
+    outline = 4 * math.pi * _principal_places(image)[1].prod().clamp(1e-6).sqrt()
+    return float(image.square().sum().square() / image.pow(4).sum().clamp(1e-30) / outline)
+
+
+def thickness(image: torch.Tensor) -> float:
+    """The mean width of the strokes, in its pixels: twice the light's area over its perimeter."""
+    return float(2 * image.sum() / torch.hypot(*torch.gradient(image)).sum().clamp(1e-30))
+
+
+def hollowness(image: torch.Tensor) -> float:
+    """The depth of the deepest hole, as a share of the brightest light."""
+    walls = [image.cummax(axis).values for axis in (0, 1)]
+    walls += [image.flip(axis).cummax(axis).values.flip(axis) for axis in (0, 1)]
+    return float((torch.stack(walls).amin(0) - image).max() / image.max().clamp(1e-30))
+
+
 def roundness(image: torch.Tensor) -> float:
     """How well a round or oval patch that dims outwards describes the image, as a correlation."""
     image = F.pad(image, [max(image.shape) // 4] * 4)
-    light = image.flatten()
-    places = torch.cartesian_prod(*(torch.arange(n).to(image) for n in image.shape))
-    weights = light.square() / light.square().sum().clamp(1e-30)
-    places = places - weights @ places
-    variances, axes = torch.linalg.eigh(places.T @ (places * weights[:, None]))
+    light, (places, variances) = image.flatten(), _principal_places(image)
     # A beam or an iris may be half as wide again one way. Anything longer is a shape.
     variances = variances.clamp(variances.max() / 1.5**2 + 1e-6)
-    ring = (((places @ axes).square() / variances).sum(1).sqrt() * 6).long()
+    ring = ((places.square() / variances).sum(1).sqrt() * 6).long()
     profile = torch.bincount(ring, light) / torch.bincount(ring).clamp(1)
     dimming = profile.flip(0).cummax(0).values.flip(0)
     return float(likeness(dimming[ring].view(1, *image.shape), image))
@@ -114,7 +141,8 @@ def framed(image: torch.Tensor, cell: Pair, pixel: Pair, shape: Shape) -> torch.
     """The image, centred on `shape` pixels of the size `pixel`, from 0 to 1."""
     centre, places = bounds(image)[0], []
     for axis, count in enumerate(shape):
-        steps = (torch.arange(count).to(image) - (count - 1) / 2) * pixel[axis] / cell[axis]
+        steps = torch.arange(count, device=image.device) - (count - 1) / 2
+        steps = steps * pixel[axis] / cell[axis]
         places.append((2 * (centre[axis] + steps) + 1) / image.shape[axis] - 1)
     grid = torch.stack(torch.meshgrid(places[1], places[0], indexing="xy"), -1)
     shown = F.grid_sample(image[None, None], grid[None], "bicubic", align_corners=False)[0, 0]

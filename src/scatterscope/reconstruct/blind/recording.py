@@ -13,13 +13,9 @@ from scatterscope.core.parallel import parallel_map
 from scatterscope.core.progress import track
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.reconstruct.blind import coherent, images, memory
+from scatterscope.reconstruct.blind.findings import findings_of
 from scatterscope.reconstruct.blind.images import Recovery
-from scatterscope.reconstruct.blind.result import (
-    GEOMETRIES,
-    UNITS,
-    BlindReconstruction,
-    findings_of,
-)
+from scatterscope.reconstruct.blind.result import GEOMETRIES, UNITS, BlindReconstruction
 from scatterscope.reconstruct.blind.speckle import Speckle
 from scatterscope.reconstruct.screened import Screened
 
@@ -29,6 +25,8 @@ PILOTS = 8
 #: A laser's speckle has a skewness of 2, or 1.4 in both polarisations. Incoherent light from N
 #: cells has 2/√N. Between these limits, the memory geometry is tried first.
 SKEWNESS = (0.8, 1.7)
+#: Separate points fill less of their outline than this, and one grain fills all of it.
+SEPARATE = 0.6
 #: The least and the greatest side of the images.
 SIDES = (128, 512)
 EXAMPLE_PIXELS = 192
@@ -46,9 +44,11 @@ def _frame(screened: Screened, place: int, device: torch.device) -> torch.Tensor
 def _geometry(pilots: list[Speckle], skewness: float, seed: int) -> str:
     if not SKEWNESS[0] < skewness < SKEWNESS[1]:
         return "coherent" if skewness > SKEWNESS[0] else "memory"
-    # No deconvolution makes a laser's speckle more skewed than it is, so it shows only a point.
-    found = any(memory.recover(speckle, seed).believable for speckle in pilots[:3])
-    return "memory" if found else "coherent"
+    # No deconvolution makes a laser's speckle more skewed than it is, so it shows only its own
+    # grain, however long that is. Incoherent light this skewed comes from a few separate points.
+    found = (memory.recover(speckle, seed) for speckle in pilots[:3])
+    points = any(each.believable and images.solidity(each.image) < SEPARATE for each in found)
+    return "memory" if points else "coherent"
 
 
 def _canvas(believed: list[Recovery]) -> tuple[float, int]:
@@ -110,6 +110,7 @@ def recover(
     _check(frames, geometry)
     settings = {"geometry": geometry}
     screened = Screened(frames)
+    cropped = frames.region.width * frames.region.height < math.prod(frames.stack.shape[1:])
     usable = np.flatnonzero(~screened.broken)
     shown = np.unique(usable[np.linspace(0, len(usable) - 1, PILOTS).round().astype(int)]).tolist()
     with parallel_map(device) as each:
@@ -123,6 +124,7 @@ def recover(
             clear = [pilot for pilot in pilots if pilot.skewness >= skewness / 2]
             fits = each(lambda pilot: coherent.fit_transfer(pilot, seed), clear)
             transfer = coherent.shared_transfer(list(track(fits, "Fitting the camera", len(clear))))
+            transfer = transfer.to(device)
         del pilots
 
         def work(item: tuple[int, torch.Tensor | None]) -> tuple[Recovery | str, Example | None]:
@@ -134,7 +136,7 @@ def recover(
             if transfer is None:
                 found = memory.recover(speckle, seed)
             else:
-                found = coherent.recover(speckle, transfer.to(device), seed)
+                found = coherent.recover(speckle, transfer, seed)
             example = _example(frame, found) if place in shown else None
             return replace(found, measured=frame.new_empty(0), fitted=frame.new_empty(0)), example
 
@@ -165,7 +167,7 @@ def recover(
         table=table,
         objects=objects,
         examples={place: example for place, example in enumerate(examples) if example},
-        findings=(*screened.findings, *findings_of(table, geometry)),
+        findings=(*screened.findings, *findings_of(table, found, cropped)),
         preparation=frames.describe(),
         settings=settings,
         seed=seed,

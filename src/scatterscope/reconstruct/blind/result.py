@@ -1,4 +1,4 @@
-"""What a blind reconstruction found, and what it could not."""
+"""What a blind reconstruction found."""
 
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -6,14 +6,18 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from scatterscope.core.findings import Finding
 from scatterscope.core.results import DETAIL, Result
+from scatterscope.reconstruct.scores import expectation
 
 GEOMETRIES = {
     "coherent": "laser light; the object is the light on the diffuser",
     "memory": "incoherent light within the memory effect",
 }
 UNITS = {"coherent": "cycles per camera pixel", "memory": "camera pixels"}
+_TO_LENGTH = {
+    "coherent": "wavelength × distance to the camera ÷ pixel pitch",
+    "memory": "pixel pitch × distance to the object ÷ distance to the camera",
+}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -46,66 +50,20 @@ class BlindReconstruction(Result):
 
     def summary(self) -> list[tuple[str, str]]:
         count = int(self.recovered.sum())
-        rows = [("Recovered", f"{count:,} of {self.frames:,} frames")]
-        if count:
-            known = self.confidence[self.recovered]
-            spread = f"median {np.median(known):.2f}, lowest {known.min():.2f}"
-            rows += [
-                ("Confidence", f"{spread if count > 1 else f'{known[0]:.2f}'} (the expected PCC)"),
-                ("Geometry", f"{self.geometry}: {GEOMETRIES[self.geometry]}"),
-                ("Images", f"{self.height}×{self.width}"),
-                ("Image pixel", f"{self.scale:.3g} {self.scale_unit}"),
-                ("Way up", f"settled in {self.upright.sum():,} of {count:,}"),
-            ]
-        return rows
-
-
-def _named(numbers: pd.Series, total: int) -> str:
-    if total == 1:
-        return "The frame"
-    listed = ", ".join(map(str, numbers[:5])) + (", ..." if len(numbers) > 5 else "")
-    return f"Each of {len(numbers):,} frames ({listed})" if len(numbers) > 1 else f"Frame {listed}"
-
-
-def findings_of(table: pd.DataFrame, geometry: str) -> list[Finding]:
-    """What the user must know of the frames in `table`."""
-    consequences = {
-        "not_speckle": (
-            "does not look like speckle: it has too few grains, or they are not distributed as "
-            "speckle's are. Its image is black. Choose an area of even speckle with --region."
-        ),
-        "no_object": (
-            "shows no more than a point, a plain patch of light or noise would. Either there is no "
-            "object, or it is too fine, too complex or too large to leave a trace. Its image is "
-            "black. Check that the camera resolves the grains and is not saturated, or show a "
-            "smaller or sparser object."
-        ),
-        "not_recovered": (
-            "holds structure, but no one object explains it reliably, so its image is black. The "
-            "object may be too large or too complex for the frame, or wider than the memory "
-            "effect. Record more grains or more light, or show a smaller or sparser object."
-        ),
-    }
-    findings = [
-        Finding(code, f"{_named(numbers, len(table))} {text}")
-        for code, text in consequences.items()
-        if len(numbers := table["frame"][table["outcome"] == code])
-    ]
-    recovered = table[table["outcome"] == "recovered"]
-    if len(recovered):
-        seen = {
-            "memory": "a lens in place of the diffuser would image it",
-            "coherent": "its shadow would fall",
-        }
-        message = (
-            "Speckle does not tell where an object is, so each is centred. Each is drawn as "
-            f"{seen[geometry]} on the camera: the bench may mirror or turn them all alike."
-        )
-        findings.append(Finding("place_and_mirror_unknown", message))
-    if len(unsettled := recovered["frame"][~recovered["upright"]]):
-        message = (
-            f"{_named(unsettled, len(table))} fits its object's half turn about as well, so the "
-            "image may be upside down. For a symmetric object that makes no difference."
-        )
-        findings.append(Finding("half_turn_unknown", message))
-    return findings
+        if not count:
+            which = "the frame" if self.frames == 1 else f"any of {self.frames:,} frames"
+            return [("Recovered", f"no object from {which}")]
+        which = f"{count:,} of {self.frames:,} frames" if self.frames > 1 else "the frame"
+        objects = "object" if count == 1 else "objects"
+        pixel = f"{self.scale:.3g} {self.scale_unit}; for a length at the object, multiply by "
+        return [
+            (
+                "Recovered",
+                f"the {objects} of {which}, {expectation(self.confidence[self.recovered])}",
+            ),
+            ("Geometry", f"{self.geometry}: {GEOMETRIES[self.geometry]}"),
+            ("Images", f"{self.height}×{self.width} pixels"),
+            ("One image pixel", pixel + _TO_LENGTH[self.geometry]),
+            ("Way up", f"settled for {self.upright.sum():,} of {count:,}"),
+            ("Not in the speckle", "the object's place, and whether the bench mirrors every image"),
+        ]

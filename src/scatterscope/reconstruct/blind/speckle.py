@@ -7,7 +7,7 @@ import scipy.fft
 import torch
 import torch.nn.functional as F
 
-from scatterscope.reconstruct.objects import Shape
+from scatterscope.reconstruct.objects import Shape, power_of
 
 #: The illumination is taken to be even over this share of the frame's side.
 EVEN_SHARE = 1 / 12
@@ -53,11 +53,6 @@ def taper(position: torch.Tensor, flat: float) -> torch.Tensor:
     return torch.cos(math.pi / 2 * ((position.abs() - flat) / (1 - flat)).clamp(0, 1)).square()
 
 
-def power_of(modes: torch.Tensor) -> torch.Tensor:
-    """|modes|², without the square root that `abs` would take."""
-    return torch.addcmul(modes.real.square(), modes.imag, modes.imag)
-
-
 def fast_size(least: float) -> int:
     """The next even length whose FFT is quick."""
     return 2 * scipy.fft.next_fast_len(math.ceil(least / 2), real=True)
@@ -101,7 +96,9 @@ def fluctuations(frame: torch.Tensor, width: float) -> torch.Tensor:
     varying /= spread
     varying -= varying.mean(0)
     varying -= varying.mean(1, keepdim=True)
-    rows, columns = (taper(torch.linspace(-1, 1, n).to(frame), 0.94) for n in frame.shape)
+    rows, columns = (
+        taper(torch.linspace(-1, 1, n, device=frame.device), 0.94) for n in frame.shape
+    )
     return varying.mul_(rows[:, None]).mul_(columns)
 
 
@@ -149,14 +146,18 @@ class Speckle:
         return self._moments[0] / max(signal, 0.5) ** 1.5
 
     @cached_property
+    def grains(self) -> float:
+        """About how many grains the frame holds."""
+        return float(4 * self.power.sum() ** 2 / self.power.square().sum().clamp(1e-30))
+
+    @cached_property
     def is_speckle(self) -> bool:
         """Whether the frame has many grains, whose brightness follows about a gamma law.
 
         That law has a skewness from 0 to 2, and an excess kurtosis of 1.5 times its square.
         """
         skewness, kurtosis = self._moments
-        grains = 4 * self.power.sum() ** 2 / self.power.square().sum().clamp(1e-30)
-        varied = bool(grains > FEWEST_GRAINS and self.correlation[0, 0] > 0.01)
+        varied = bool(self.grains > FEWEST_GRAINS and self.correlation[0, 0] > 0.01)
         return varied and -0.5 < skewness < 3 and kurtosis < 2.5 * skewness**2 + 2
 
     @cached_property

@@ -4,26 +4,25 @@
 
 O is the light on the diffuser and T the camera's transfer function, which all frames share. Many
 random starts descend the misfit of log P, whose noise is the same at every k, plus a penalty on the
-object's total variation. Gradients are written out, which takes half the time of autograd.
+object's total variation.
 """
 
 import math
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 
+from scatterscope.reconstruct.blind.descent import Descent, blotches
 from scatterscope.reconstruct.blind.speckle import (
     Speckle,
     fast_size,
     middle,
     nearby,
     offsets,
-    power_of,
     smoothed_spectrum,
     taper,
 )
-from scatterscope.reconstruct.objects import Shape
+from scatterscope.reconstruct.objects import Shape, power_of
 
 #: log T = these times (2|k|)², (2k_y)² − (2k_x)² and (2|k|)⁴. The first value is a typical pixel's.
 USUAL_TRANSFER = (-2.0, 0.0, 0.0)
@@ -33,10 +32,6 @@ STIFFNESS = (0.1, 1.0, 0.3, 0.0, 0.1)
 FEWEST_CELLS, MOST_CELLS = 18, 112
 #: The band that an undersampled speckle is allowed, in cycles per pixel.
 FOLDED = 0.57
-#: Steps of length `RATE`, shaken by `SHAKE`, on an object whose brightest cells are 1.
-RATE, SHAKE = 0.15, 0.08
-#: Differences under this count as a smooth slope, and not as an edge.
-SLOPE = 0.1
 
 
 class Starts(NamedTuple):
@@ -51,32 +46,20 @@ class Starts(NamedTuple):
         return Starts(*(part[order] for part in self))
 
 
-def _variation(objects: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each object's total variation plus its unevenness, over its light; and the gradient."""
-    padded = F.pad(objects, (1, 1, 1, 1))
-    corner = padded[:, :-1, :-1]
-    down, right = padded[:, 1:, :-1] - corner, padded[:, :-1, 1:] - corner
-    length = down.square().addcmul_(right, right).add_(SLOPE**2).sqrt_()
-    down, right = down.div_(length), right.div_(length)
-    gradient = down[:, :-1, 1:] + right[:, 1:, :-1] - down[:, 1:, 1:] - right[:, 1:, 1:]
-    light = objects.sum((1, 2), keepdim=True).clamp(1e-6)
-    # The second term, Σ O(1 − O) / 2, keeps the fit from spending light on single bright cells.
-    total = length.sub_(SLOPE).sum((1, 2), keepdim=True)
-    total += (light - objects.square().sum((1, 2), keepdim=True)) / 2
-    value = total / light
-    return value.flatten(), gradient.sub_(objects).add_(0.5 - value).div_(light)
+def _first_reach(speckle: Speckle, band: float) -> int:
+    """The longest lag to fit. Those beyond twice the speckle's own correlation are mostly noise."""
+    cells = 2 * band * 1.8 * max(speckle.lag_extent(0.005))
+    reach = min(MOST_CELLS, max(FEWEST_CELLS, cells)) / (2 * band)
+    return fast_size(min(max(24, reach), min(speckle.shape) / 6))
 
 
 class Spectrum:
     """One frame's spectrum, on the grid where a bin is a cell of the object."""
 
-    def __init__(self, speckle: Speckle) -> None:
+    def __init__(self, speckle: Speckle, reach: int | None = None) -> None:
         self.speckle, device = speckle, speckle.device
         band = speckle.band(4e-3)
-        # Lags beyond twice the speckle's own correlation hold only noise.
-        cells = 2 * max(band) * 1.8 * max(speckle.lag_extent(0.005))
-        reach = min(MOST_CELLS, max(FEWEST_CELLS, cells)) / (2 * max(band))
-        self.reach = reach = fast_size(min(max(24, reach), min(speckle.shape) / 6))
+        self.reach = reach = reach or _first_reach(speckle, max(band))
         # A spectrum that reaches half a cycle per pixel may go on beyond it, and fold back.
         rows, columns = (math.ceil(2.1 * reach * (b if b < 0.46 else FOLDED) + 1) for b in band)
         self.box: Shape = (rows, columns)
@@ -102,6 +85,7 @@ class Spectrum:
         # The prior weighs more against noisier bins, and in proportion to the object's size.
         noise = (reach / 24) ** 2 * 512**2 / speckle.pixels
         self.smoothness = 3 * noise**0.75 * max(self.box) / 22
+        self.usual, self.stiffness = self.power.new_tensor([[*USUAL_TRANSFER, 0, 0], STIFFNESS])
 
     def _folding(self, bins: int) -> torch.Tensor | None:
         """Which bins along an axis are one bin of the camera, if any are."""
@@ -119,14 +103,27 @@ class Spectrum:
         whole = smoothed_spectrum(correlation, (self.reach, self.reach))
         return middle(whole, *self.grid) / self.unit
 
+    def unbinned(self, power: torch.Tensor) -> torch.Tensor:
+        """A spectrum of this grid at each of the frame's own frequencies. See `binned`."""
+        bins, shape, device = 2 * self.reach, self.speckle.shape, power.device
+        whole = power.min().expand(bins, bins).clone()
+        rows, columns = (offsets(min(n, bins), device) for n in self.grid)
+        whole[rows[:, None], columns] = power[rows[:, None], columns]
+        correlation, lags = power.new_zeros(shape), offsets(bins, device)
+        correlation[lags[:, None], lags] = torch.fft.ifft2(whole).real
+        return torch.fft.rfft2(correlation).real.clamp(0) * self.unit
+
+    def finer(self) -> "Spectrum | None":
+        """The same frame in cells of up to half the size, if the frame is large enough for any."""
+        most = min(min(self.speckle.shape) / 3, MOST_CELLS / max(self.box) * self.reach)
+        reach = fast_size(min(2 * self.reach, most))
+        return Spectrum(self.speckle, reach) if reach > 1.15 * self.reach else None
+
     def starts(self, count: int, transfer: torch.Tensor, generator: torch.Generator) -> Starts:
-        """Random blotches. Fine noise would average away, and leave every start the same."""
-        rows, columns = (taper(torch.linspace(-0.9, 0.9, n).to(transfer), 0.5) for n in self.box)
-        noise = torch.rand(count, 1, 6, 6, generator=generator, device=transfer.device)
-        noise = F.interpolate(noise**3, self.box, mode="bilinear")[:, 0]
+        objects = blotches(count, self.box, generator)
         floor = self.power.flatten().quantile(0.05).clamp(1e-2).log()
         camera = torch.cat([transfer, floor[None], torch.zeros_like(floor)[None]])
-        return Starts(noise * rows[:, None] * columns, camera.repeat(count, 1), noise[:, 0, 0])
+        return Starts(objects, camera.repeat(count, 1), objects.new_zeros(count))
 
     def _camera(self, camera: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         transfer, floor = camera[:, :3] @ self.transfer_terms, camera[:, 3:] @ self.floor_terms
@@ -156,17 +153,23 @@ class Spectrum:
         return float(((squared * share).sum() / share.sum()).sqrt() / noise)
 
     def descend(
-        self, starts: Starts, steps: int, heat: float, free: bool, generator: torch.Generator
+        self,
+        starts: Starts,
+        steps: int,
+        heat: float,
+        free: bool,
+        generator: torch.Generator,
+        prior: float = 1.0,
     ) -> Starts:
-        """Momentum descent that cools from `heat` to rest. T moves only if it is `free`."""
+        """Descend, cooling from `heat` to rest. T moves only if it is `free`.
+
+        `prior` scales the penalty on total variation.
+        """
         objects, camera = starts.objects.clone(), starts.camera.clone()
-        usual = camera.new_tensor([*USUAL_TRANSFER, 0, 0])
-        stiffness, moves = camera.new_tensor(STIFFNESS), camera.new_tensor([free] * 3 + [1, 1])
-        velocity, scale = torch.zeros_like(objects), objects.new_zeros(len(objects), 1, 1)
+        descent = Descent(objects, prior * self.smoothness, steps, heat, generator)
+        moves = torch.arange(camera.shape[1], device=camera.device) >= (0 if free else 3)
         drift, spread = torch.zeros_like(camera), torch.zeros_like(camera)
         for step in range(steps):
-            left = 1 - step / steps
-            pace = heat * (0.1 + 0.9 * left)
             if step % 4 == 0:
                 transfer, floor = self._camera(camera)
                 base = floor + self.cushion
@@ -176,28 +179,20 @@ class Spectrum:
             residual = modelled.log().sub_(self.target)
             # A bin that the grid holds twice has half the weight, and each copy moves both.
             pull = residual / modelled
-            pull[:, 0, 0] = 0
+            pull[:, 0, 0].zero_()
             # The gain undoes any change of the total.
             pull -= (pull * signal).sum((1, 2), keepdim=True) / signal.sum((1, 2), keepdim=True)
             if step % 4 == 0:
                 parts = ((signal, self.transfer_terms), (floor * self.once, self.floor_terms))
                 slope = torch.cat([(pull * part).flatten(1) @ terms.T for part, terms in parts], 1)
-                slope += stiffness * (camera - usual)
+                slope += self.stiffness * (camera - self.usual)
                 drift.lerp_(slope, 0.3)
                 spread.lerp_(slope.square(), max(0.05, 4 / (step + 4)))
-                camera -= 0.12 * pace * moves * drift / (spread.sqrt() + 1e-6)
+                camera -= 0.12 * descent.pace(step) * moves * drift / (spread.sqrt() + 1e-6)
             back = torch.fft.rfft2(pull.mul_(transfer)).real * self.lag_window
             back = torch.fft.irfft2(modes.mul_(back), self.grid)[:, : self.box[0], : self.box[1]]
-            variation, gradient = _variation(objects)
-            gradient.mul_(self.smoothness).addcmul_(back, gain, value=2)
-            velocity.lerp_(gradient, 0.07)
-            scale.lerp_(gradient.square().mean((1, 2), keepdim=True), max(0.02, 1 / (step + 1)))
-            objects.addcdiv_(velocity, scale.sqrt() + 1e-12, value=-RATE * pace)
-            if left > 0.2:
-                width = math.sqrt(3) * SHAKE * heat * (left - 0.2) / 0.8
-                objects += gradient.uniform_(-width, width, generator=generator)
-            objects.clamp_(0, 1)
-        cost = (residual.square() * self.weights).sum((1, 2)) / 2 + self.smoothness * variation
+            penalty = descent.advance(step, back, gain)
+        cost = (residual.square() * self.weights).sum((1, 2)) / 2 + penalty
         return Starts(objects, camera, cost.nan_to_num(math.inf))
 
     def lead(self, image: torch.Tensor, camera: torch.Tensor) -> float:
@@ -212,11 +207,11 @@ class Spectrum:
         level = (self._fold(signal) + floor + self.cushion)[0]
         measured, expected = [], []
         for axis, view in enumerate(((-1, 1), (1, -1))):
-            ramp = torch.linspace(-1, 1, speckle.image.shape[axis]).to(image).view(view)
-            tilted = torch.fft.rfft2(speckle.image * ramp, speckle.shape, norm="ortho")
+            ramp = torch.linspace(-1, 1, speckle.image.shape[axis], device=image.device)
+            tilted = torch.fft.rfft2(speckle.image * ramp.view(view), speckle.shape, norm="ortho")
             change = torch.fft.irfft2((tilted * speckle.modes.conj()).real, speckle.shape)
             measured.append(self.binned(change) / level)
-            place = torch.arange(self.box[axis]).to(image).view(view)
+            place = torch.arange(self.box[axis], device=image.device).view(view)
             tilted = torch.fft.rfft2(image * place, self.grid)
             change = torch.fft.irfft2((tilted * modes.conj()).real * self.lag_window, self.grid)
             expected.append(self._fold(change * (gain * transfer)[0]) / level)
