@@ -117,6 +117,12 @@ def test_a_bare_stack_gets_the_parts_that_apply(pairs, unet):
     assert "latent-by-group" in ss.plots(result)
 
 
+def test_rows_that_the_model_never_learnt_from_are_not_taken_for_its_training(pairs, unet):
+    result = ss.explain_model(unet, pairs["manifest"][:12], objects=pairs["objects"][:12, ::-1])
+    assert "not_the_training_rows" in {finding.code for finding in result.findings}
+    assert result.summary()[0][1].startswith("was not tested on anything new")
+
+
 def test_a_training_frame_shown_again_is_its_own_nearest_neighbour(pairs):
     model = ss.train_reconstructor(**pairs, steps=12).model
     rows = [*range(40), 7]

@@ -6,6 +6,7 @@ import torch
 
 import scatterscope as ss
 from scatterscope.reconstruct.objects import fingerprints
+from scatterscope.reconstruct.prediction import outside_finding
 from scatterscope.reconstruct.scores import pcc
 from scatterscope.simulate.objects import digits
 from scatterscope.simulate.protocol import PRESETS, Protocol, frames
@@ -61,7 +62,7 @@ def test_test_rows_change_nothing_and_a_seed_repeats(bench):
         assert torch.equal(ours, theirs)
 
 
-def test_a_file_a_live_frame_and_the_scores_agree(spectrum, bench, cli, tmp_path):
+def test_a_file_a_live_frame_and_the_scores_agree(spectrum, bench, cli, device, tmp_path):
     speckle, objects = bench["manifest"][-3:], bench["objects"][-3:]
     np.save(tmp_path / "frames.npy", speckle)
     arguments = spectrum[1], tmp_path / "frames.npy", "--out", tmp_path / "o.tif"
@@ -70,7 +71,9 @@ def test_a_file_a_live_frame_and_the_scores_agree(spectrum, bench, cli, tmp_path
     ).json
     written = tifffile.imread(tmp_path / "o.tif")
     assert written.shape == objects.shape and result["outside_frames"] == []
-    assert np.allclose(ss.load_model(spectrum[1]).predict(speckle[1]), written[1], atol=0.01)
+    assert np.allclose(
+        ss.load_model(spectrum[1], device).predict(speckle[1]), written[1], atol=0.01
+    )
     assert pd.read_csv(tmp_path / "c.csv")["confidence"].between(0.5, 1).all()
     expected = [
         np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in zip(written, objects, strict=True)
@@ -208,4 +211,37 @@ def test_a_stray_cell_in_a_position_is_named(bench):
     table = bench["table"].assign(defocus=["0"] * 129 + ["n/a"])
     model = ss.train_reconstructor(**bench, arch="ridge").model
     findings = ss.evaluate_reconstructor(model, **bench | {"table": table}).findings
-    assert any("row 130: defocus is 'n/a'" in finding.message for finding in findings)
+    messages = {finding.code: finding.message for finding in findings}
+    assert "row 130: defocus is 'n/a'" in messages["condition_not_numeric"]
+
+
+def test_scores_on_the_training_s_own_objects_are_called_recall(bench):
+    frames, objects = bench["manifest"][:40], bench["objects"][:40]
+    model = ss.train_reconstructor(frames[:30], objects=objects[:30], arch="ridge").model
+    for rows, recalled in ((slice(30), True), (slice(40), False)):
+        scores = ss.evaluate_reconstructor(model, frames[rows], objects=objects[rows])
+        assert ("only_seen_objects" in codes(scores)) == recalled
+        assert f"{scores.pcc:.2f}" in scores.summary()[0][1]
+
+
+def test_a_few_frames_outside_are_no_reason_to_train_again():
+    (few,), (many,) = (outside_finding(np.arange(100) < count) for count in (2, 40))
+    assert (few.rank, many.rank) == ("note", "warning")
+    assert "--from" in many.message and "--from" not in few.message
+
+
+def test_confidence_falls_for_objects_that_leave_their_place_behind_a_new_diffuser():
+    def through(objects, diffuser):
+        shots = Protocol(len(objects), 0, 0, 1, 0).shots().assign(diffuser=diffuser)
+        return frames(PRESETS["half"][0], objects, shots)
+
+    objects = digits(70)[0]
+    model = ss.train_reconstructor(through(objects[:60], 1), objects=objects[:60], steps=60).model
+    lead = model.members["spectrum"]
+    with torch.no_grad():
+        usual, shifted = (
+            lead.in_place(model.features(torch.tensor(through(shown, 5)).float())).mean()
+            for shown in (objects[60:], np.roll(objects[60:], 5, 2))
+        )
+    # A digit overlaps its copy five pixels away by about 0.3.
+    assert usual > 0.8 and shifted < 0.5

@@ -13,7 +13,7 @@ from scatterscope.reconstruct.blend import Blend
 from scatterscope.reconstruct.examples import Examples
 from scatterscope.reconstruct.features import Sensor
 from scatterscope.reconstruct.objects import as_bytes, duplicates, look_binary, resize, warp
-from scatterscope.reconstruct.optics import find_affine
+from scatterscope.reconstruct.optics import _Autocorrelation, find_affine
 from scatterscope.reconstruct.spectral import SpectrumModel
 from scatterscope.reconstruct.trainer import Trainer
 from scatterscope.reconstruct.unet import DESIGNS, UNet
@@ -75,19 +75,27 @@ def test_the_window_widens_for_coarse_speckle(optics):
 
 
 @pytest.mark.parametrize("scale", [5, 11])
-def test_the_optics_find_the_geometry_of_plain_and_folded_speckle(optics, scale):
+def test_the_optics_find_the_geometry_of_plain_and_folded_speckle(optics, scale, device):
     blobs, far_field = optics
     objects = blobs(32, 0)
     frames = torch.tensor(far_field(objects, range(32), 128, scale) * 1.0).float().mT
     sensor = Sensor((128, 128), 48, 128)
     examples = Examples(sensor(frames, True), torch.tensor(objects), torch.arange(32), True)
     start = find_affine(sensor, examples.grey(), examples.features["spectra"])
-    model = SpectrumModel(sensor, (10, 10), start, binary=True)
-    synthesis.fit_optics(model, examples, 30, Trainer(torch.device("cpu")))
+    model = SpectrumModel(sensor, (10, 10), start, binary=True).to(device)
+    synthesis.fit_optics(model, examples, 30, Trainer(torch.device(device)))
     # One cycle per pixel is a lag of 128 screen pixels, and the camera is transposed.
     expected = 128 / (10 * scale) * torch.tensor([[0.0, 1.0], [1.0, 0.0]])
-    assert torch.allclose(model.optics.affine.abs(), expected, atol=0.1 * expected.max())
+    assert torch.allclose(model.optics.affine.abs().cpu(), expected, atol=0.1 * expected.max())
     assert synthesis.explained_variance(model, examples) > 0.7
+
+
+def test_the_written_out_gradient_of_the_autocorrelation_is_the_true_one(device):
+    images, scale = (uniform(0, *shape).double().to(device) for shape in ((2, 3, 4), (6, 5)))
+    # A real blur is the same at k and −k.
+    scale = scale + scale.flip(0).roll(1, 0)
+    inputs = images.requires_grad_(), scale.requires_grad_()
+    assert torch.autograd.gradcheck(lambda *parts: _Autocorrelation.apply(*parts, (6, 8)), inputs)
 
 
 @given(seeds)

@@ -42,12 +42,14 @@ class Explanation(Result):
     gallery: dict[str, Any] = field(metadata=DETAIL)
 
     def summary(self) -> list[tuple[str, str]]:
-        words = {True: "yes", False: "no", None: "not tested"}
-        rows = [(c.claim, f"{words[c.holds]}: {c.evidence}") for c in self.claims]
-        scores = (
-            f"{r['blocked']} {r['pcc']:.2f}" for r in self.blocking if r["group"] == self.headline
-        )
-        return [*rows, (f"PCC by blocked path ({self.headline})", ", ".join(scores))]
+        words = {True: "Yes", False: "No", None: "Not tested"}
+        own = {r["blocked"]: r for r in self.blocking if r["group"] == self.headline}
+        whole, recall = own.pop(blocking.NOTHING), {r["group"]: r for r in self.recall}
+        answer = reading.verdict(whole, recall[self.headline]["best_recall_pcc"], self.headline)
+        rows = [("The model", answer)]
+        rows += [(c.claim, f"{words[c.holds]}: {c.evidence}") for c in self.claims]
+        scores = ", ".join(f"{name} {row['pcc']:.2f}" for name, row in own.items())
+        return [*rows, *[("PCC with one path blocked", scores)] * bool(own)]
 
 
 def explain(model: Reconstructor, pairs: Pairs, seed: int = 0) -> Explanation:

@@ -1,6 +1,8 @@
 """What the numbers of an explanation say, in words, and whether the paper's claims hold."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -72,6 +74,20 @@ def claims(clusters: pd.DataFrame, blocking: pd.DataFrame, group: str) -> list[C
         _clustering("Latent codes cluster by label", clusters, "latent", "label"),
         _carries(blocking, group),
     ]
+
+
+def verdict(whole: Mapping[str, Any], best_recall: float, group: str) -> str:
+    """Whether the model generalises to `group`, from its `whole` scores, with nothing blocked."""
+    score = f"its correlation with the true objects (PCC) is {whole['pcc']:.2f}"
+    if "unseen" not in group:
+        return f"was not tested on anything new; on what it has seen, {score}"
+    if whole["pcc"] < whole["baseline_pcc"] + NO_BETTER:
+        baseline = f"ignoring the frame gives {whole['baseline_pcc']:.2f}"
+        return f"does not generalise to {group}: {score}, and {baseline}"
+    if "unseen object" not in group:
+        return f"generalises to {group}: {score}"
+    how = "beyond" if whole["pcc"] > best_recall else "but no better than"
+    return f"generalises to {group}: {score}, {how} a perfect look-up of learnt objects"
 
 
 def reading(

@@ -63,8 +63,9 @@ def draw_sample(model: Reconstructor, pairs: Pairs, seed: int) -> Sample:
         )
     if not is_test.any():
         notes["no_test_groups"] = (
-            "The manifest lacks training rows or test rows, so all its rows made the maps and "
-            "nothing was projected onto them. Add a split column with both to see generalisation."
+            f"The manifest has no {'training' if pairs.is_test.all() else 'test'} rows, so all its "
+            "rows made the maps and nothing was projected onto them. Generalisation shows only "
+            "with both kinds in its split column."
         )
     if unknown := int((~seen["object"].to_numpy() & ~is_test).sum()):
         notes["not_the_training_rows"] = (

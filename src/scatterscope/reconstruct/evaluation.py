@@ -57,16 +57,21 @@ class Evaluation(Result):
     gallery: dict[str, np.ndarray] = field(metadata=DETAIL)
 
     def summary(self) -> list[tuple[str, str]]:
-        rows = []
+        answer = (
+            f"{self.pcc:.2f} for {self.headline}, where 1 is perfect and ignoring the frame gives "
+            f"{self.baseline_pcc:.2f}"
+        )
+        rows = [("Correlation with the true objects (PCC)", answer)]
         for group in self.groups:
             parts = [
-                f"{label} {group[name]:.3f} ± {group[f'{name}_std']:.3f} "
-                f"(mean object {group[f'baseline_{name}']:.3f})"
-                for name, label in (("pcc", "PCC"), ("jaccard", "Jaccard"), ("ssim", "SSIM"))
+                f"{label} {group[name]:.2f} ± {group[f'{name}_std']:.2f}"
+                for name, label in (("pcc", "PCC"), ("jaccard", "overlap"), ("ssim", "SSIM"))
                 if name in group
             ]
-            rows.append((f"{group['group']} ({group['frames']:,} frames)", "; ".join(parts)))
-        return [*rows, ("Calibration error", f"{self.calibration_error:.4f} ({self.headline})")]
+            label = group["group"][0].upper() + group["group"][1:]
+            rows.append((label, f"{', '.join(parts)} over {group['frames']:,} frames"))
+        gap = f"off by {self.calibration_error:.3f} on average, in the first group"
+        return [*rows, ("Pixel probabilities" if self.ssim is None else "Grey levels", gap)]
 
 
 def check_objects(model: Reconstructor, pairs: Pairs) -> None:
@@ -126,7 +131,8 @@ def evaluate(model: Reconstructor, pairs: Pairs, blocked: str | None = None) -> 
     """Score the rows marked as test, or all rows if none is."""
     check_objects(model, pairs)
     listed = training_positions(model, pairs)
-    pairs = (pairs[pairs.is_test] if pairs.is_test.any() else pairs).screened()
+    marked = pairs.is_test.any()
+    pairs = (pairs[pairs.is_test] if marked else pairs).screened()
     objects, shown = pairs.distinct_objects()
     seen = novelty(model, pairs, objects, shown)
     measures = {"pcc": scores.pcc, "jaccard": scores.jaccard}
@@ -164,12 +170,13 @@ def evaluate(model: Reconstructor, pairs: Pairs, blocked: str | None = None) -> 
     top, rows = groups[0], members[order[0]]
     ranked = found["pcc"][rows].sort_values().index.to_numpy()
     places = ranked[np.linspace(0, len(ranked) - 1, min(GALLERY, len(ranked))).round().astype(int)]
-    findings = [*pairs.frames.findings, *outside_finding(found["outside"].to_numpy())]
+    findings = [*pairs.frames.findings, *outside_finding(found["outside"].to_numpy(), True)]
     findings += partly_numeric(pairs, model.experience.holdout)
     if seen["object"].all():
+        remedy = "Add test rows of other objects." if marked else "Score pairs of other objects."
         message = (
             "Training saw every one of these objects, so the scores may show recall rather than "
-            "reconstruction. Mark rows with other objects as test, and train again."
+            f"reconstruction. {remedy}"
         )
         findings.append(Finding("only_seen_objects", message))
     return Evaluation(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
-from scatterscope.reconstruct.objects import resize
+from scatterscope.reconstruct.objects import power_of, resize
 
 #: By name, one row a frame: "spectra", "envelope" and "small".
 Features = dict[str, torch.Tensor]
@@ -34,8 +34,7 @@ def _window_power(frame: torch.Tensor, window: int, bins: int) -> torch.Tensor:
     modes = torch.fft.rfft2(patches.addcmul_(level[..., None, None], taper, value=-1))
     if bins < window:
         modes = torch.cat([modes[..., : bins // 2, :], modes[..., -bins // 2 :, :]], -2)
-    modes = modes[..., : bins // 2 + 1]
-    return modes.real.square() + modes.imag.square()
+    return power_of(modes[..., : bins // 2 + 1])
 
 
 def _pooling(count: int, tiles: int, device: torch.device) -> torch.Tensor:

@@ -50,7 +50,7 @@ def free_fit(
     are free.
     """
     weights = optics.weights().detach()
-    down, right = (torch.linspace(-0.2, 0.2, n).to(start) for n in optics.shape)
+    down, right = (torch.linspace(-0.2, 0.2, n, device=start.device) for n in optics.shape)
     tilts = start.new_zeros(len(start), len(weights), 2, 1, 1)
     unknowns = [start.clone(), log_zoom.clone(), tilts, start.new_zeros(len(start), 1, 1, 1)]
     rates = (0.3, 0.004, 0.25, 0.12)
@@ -76,26 +76,3 @@ def free_fit(
             unknowns[n] = unknowns[n].detach() - rate * means[n] / (squares[n].sqrt() + 1e-9)
         unknowns[0] = unknowns[0].clamp(0, 1)
     return unknowns[0], 1 - misfits[-1] / misfits[0].clamp(1e-9)
-
-
-def offset(
-    optics: Optics, spectra: torch.Tensor, objects: torch.Tensor, log_zoom: torch.Tensor
-) -> torch.Tensor:
-    """(x, y) in object pixels: how far from `objects` the tiles' differences place them."""
-
-    def differences(spectra: torch.Tensor) -> torch.Tensor:
-        spectra = spectra - spectra.mean((2, 3), keepdim=True)
-        return (spectra - spectra.mean(1, keepdim=True)).flatten(1)
-
-    # Moving the weights the other way moves the object, and cuts nothing off it.
-    light, logarithm = optics.light(objects), optics.weights().log()
-    down, right = torch.gradient(logarithm, dim=(1, 2))
-    here, *moved = (
-        differences(optics.spectra(*optics.correlate(light, (logarithm + step).exp()), log_zoom))
-        for step in (0, right, down)
-    )
-    slopes = torch.stack(moved, 1) - here[:, None]
-    residual = differences(spectra) - here
-    # Where the tiles tell nothing of the place, this prior of four pixels keeps the answer at zero.
-    prior = (10 * residual.var(1) / 4**2 + 1e-9)[:, None, None] * torch.eye(2).to(here)
-    return torch.linalg.solve(slopes @ slopes.mT + prior, slopes @ residual[..., None])[..., 0]

@@ -21,15 +21,21 @@ from scatterscope.reconstruct import older_formats
 from scatterscope.reconstruct.blend import Blend, Outputs
 from scatterscope.reconstruct.familiarity import Familiarity
 from scatterscope.reconstruct.features import Features, Sensor, take
+from scatterscope.reconstruct.live import UsualFrames, screen_live
 from scatterscope.reconstruct.objects import CANVAS, Shape, resize, shrunk
 from scatterscope.reconstruct.registry import MEMBERS
 
 KIND = "reconstructor"
 BATCH = 32
+#: A GPU needs many more frames at once to be kept busy.
+GPU_BATCH = 256
 OUTSIDE = (
     "{} of {} frames lie outside what the model was trained on, so their reconstructions may look "
-    "plausible and be wrong. Check that the optics, the medium and the objects' kind and place "
-    "are as in training, or refresh the model with `reconstruct train --from`."
+    "plausible and be wrong."
+)
+CHECK_THE_BENCH = (
+    " Check that the optics, the medium and the objects' kind and place are as in training. If "
+    "not, the model needs pairs from the bench as it is now (`reconstruct train --from`)."
 )
 
 
@@ -67,6 +73,7 @@ class Reconstructor(nn.Module):
         self.preparation, self.sensor, self.experience = preparation, sensor, experience
         self.canvas = shrunk(experience.object_shape, CANVAS)
         self.members = nn.ModuleDict()
+        self.usual_frames: UsualFrames | None = None
         self.seen, self.unseen, self.familiarity = Blend(), Blend(), Familiarity()
         self.register_buffer("mean_object", torch.zeros(self.canvas))
         self.register_buffer("fingerprints", torch.empty(0, dtype=torch.int64))
@@ -80,6 +87,11 @@ class Reconstructor(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.mean_object.device
+
+    @property
+    def batch(self) -> int:
+        """The frames that are reconstructed together."""
+        return BATCH if self.device.type == "cpu" else GPU_BATCH
 
     @property
     def lead(self) -> Any:
@@ -141,7 +153,7 @@ class Reconstructor(nn.Module):
         if blocked is not None:
             require_choice("The blocked path", blocked, self.paths)
         parts = []
-        for frames in prepared.split(BATCH):
+        for frames in prepared.split(self.batch):
             pixels, confidence, outside, unusual = self.infer(self.features(frames), blocked)
             # A uniform frame has no speckle to measure, so nothing else would notice it.
             blank = (frames.amax((1, 2)) == frames.amin((1, 2))).to(self.device)
@@ -151,7 +163,7 @@ class Reconstructor(nn.Module):
         return Prediction(*(torch.cat(part).cpu().numpy() for part in zip(*parts, strict=True)))
 
     def assess(self, frames: np.ndarray | torch.Tensor, refine: bool = True) -> Prediction:
-        """Like `predict`, with the confidence and the flags."""
+        """Like `predict`, with the confidence and the flags. A broken frame is `outside`."""
         raw = (
             frames.detach().cpu().numpy()
             if isinstance(frames, torch.Tensor)
@@ -162,8 +174,10 @@ class Reconstructor(nn.Module):
         blocked = "refinement" if not refine and "refinement" in self.paths else None
         stack = raw.reshape(-1, *raw.shape[-2:])
         parts = [
-            self.reconstruct(torch.tensor(self.preparation.apply(stack[n : n + BATCH])), blocked)
-            for n in range(0, len(stack), BATCH)
+            self.reconstruct(
+                torch.tensor(screen_live(part, self.preparation, self.usual_frames)), blocked
+            )
+            for part in np.split(stack, range(self.batch, len(stack), self.batch))
         ]
         joined = map(np.concatenate, zip(*parts, strict=True))
         return Prediction(*(values[0] if raw.ndim == 2 else values for values in joined))
@@ -171,12 +185,16 @@ class Reconstructor(nn.Module):
     def predict(self, frames: np.ndarray | torch.Tensor, refine: bool = True) -> np.ndarray:
         """The object of one raw camera frame, or those of a stack, with pixels from 0 to 1.
 
+        Bad pixels are repaired. A blank or half-written frame gets a black image and a warning.
         `refine=False` is several times quicker, and a little less exact.
         """
         prediction = self.assess(frames, refine)
-        if prediction.outside.any():
-            count, total = prediction.outside.sum(), prediction.outside.size
-            warnings.warn(OUTSIDE.format(count, total), stacklevel=2)
+        broken, total = ~prediction.objects.any((-2, -1)), prediction.outside.size
+        if broken.any():
+            message = "frames are blank, half written or full of NaN, and get a black image."
+            warnings.warn(f"{broken.sum()} of {total} {message}", stacklevel=2)
+        if count := (prediction.outside & ~broken).sum():
+            warnings.warn(OUTSIDE.format(count, total) + CHECK_THE_BENCH, stacklevel=2)
         return prediction.objects
 
     def open_frames(self, source: Source, **options: Any) -> PreparedFrames:
@@ -190,11 +208,16 @@ class Reconstructor(nn.Module):
                 stored |= {"region": steps.region, **_corrections(steps, given)}
             frames = load_frames(frames.stack, **stored | given)
         if frames.shape[1:] != self.sensor.shape or frames.bin != steps.bin:
-            raise InputError(
-                "{}: its frames are {}×{} after binning by {}, but the model needs {}×{} after "
-                "binning by {}. Use the camera region of the training, or --region.".format(
-                    frames.name, *frames.shape[1:], frames.bin, *self.sensor.shape, steps.bin
+            ours, theirs = (
+                "{}×{}".format(*shape) + f" after binning by {factor}" * (factor > 1)
+                for shape, factor in (
+                    (frames.shape[1:], frames.bin),
+                    (self.sensor.shape, steps.bin),
                 )
+            )
+            raise InputError(
+                f"{frames.name}: its frames are {ours}, but the model needs {theirs}. Use the "
+                "camera region of the training, or --region."
             )
         return frames
 
@@ -204,6 +227,7 @@ class Reconstructor(nn.Module):
             "sensor": asdict(self.sensor),
             "experience": asdict(self.experience),
             "members": {name: member.design for name, member in self.members.items()},
+            "usual_frames": self.usual_frames,
             "shares": {"seen": self.seen.members, "unseen": self.unseen.members},
         }
         arrays = {name: torch.tensor(image) for name, image in self.preparation.arrays().items()}
@@ -232,7 +256,8 @@ class Reconstructor(nn.Module):
                 model.members[name] = MEMBERS[name].restore(
                     design, model.sensor, model.experience.binary
                 )
-            shares = stored.settings["shares"]
+            shares, usual = stored.settings["shares"], stored.settings["usual_frames"]
+            model.usual_frames = usual and UsualFrames(**usual)
             model.seen.members, model.unseen.members = shares["seen"], shares["unseen"]
             model.familiarity = familiarity
             # The training decides the size of these.

@@ -1,7 +1,7 @@
 """Models in earlier file formats.
 
 Format 1 held training objects, frames and conditions. Formats 1 and 2 held each blend's shares by
-position, for exactly three members.
+position, for exactly three members, and nothing by which to screen a live frame.
 """
 
 from typing import Any
@@ -11,6 +11,7 @@ import torch
 from scatterscope.reconstruct import familiarity
 from scatterscope.reconstruct.conditions import concealed
 from scatterscope.reconstruct.familiarity import Familiarity
+from scatterscope.reconstruct.features import ENVELOPE
 
 _SHARE_ORDER = ("spectrum", "unet", "ridge")
 
@@ -46,7 +47,9 @@ def migrate(
 ) -> Familiarity:
     """Bring a file's contents to today's layout, in place. Its answers stay as they were."""
     if version < 3:
-        settings["shares"] = {}
+        if "spectrum" in settings["members"]:
+            weights["members.spectrum.usual_envelope"] = torch.zeros(ENVELOPE**2)
+        settings["usual_frames"], settings["shares"] = None, {}
         for blend in ("seen", "unseen"):
             shares = zip(_SHARE_ORDER, weights.pop(f"{blend}.shares").tolist(), strict=True)
             settings["shares"][blend] = {name: share for name, share in shares if share > 0}

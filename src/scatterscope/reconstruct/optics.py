@@ -14,6 +14,8 @@ tile, and so the tiles together tell both.
 
 import itertools
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -21,12 +23,18 @@ from torch import nn
 
 from scatterscope.learn.schedule import Step
 from scatterscope.reconstruct.features import ENVELOPE, Features, Sensor, log_shape, take
-from scatterscope.reconstruct.objects import Shape, standardised
+from scatterscope.reconstruct.objects import Shape, power_of, standardised
 
 #: The side of the coarse grid on which maps over the object are fitted.
 COARSE = 7
-#: Objects in one pass. The tiles of more would not stay in a processor's cache.
-CHUNK = 8
+#: Objects in one pass. The tiles of more would not stay in a CPU's cache. A GPU takes many more.
+CHUNK, GPU_CHUNK = 8, 128
+
+
+def chunks(*parts: torch.Tensor, times: int = 1) -> Iterator[tuple[torch.Tensor, ...]]:
+    """The same rows of each of `parts`, `times` as many at once as one pass of all tiles takes."""
+    size = times * (CHUNK if parts[0].device.type == "cpu" else GPU_CHUNK)
+    return zip(*(part.split(size) for part in parts), strict=True)
 
 
 def _frequencies(rows: int, columns: int, half: bool = True) -> torch.Tensor:
@@ -47,6 +55,32 @@ def _smooth(maps: torch.Tensor, shape: Shape) -> torch.Tensor:
     return F.interpolate(maps[None], shape, mode="bicubic", align_corners=True)[0]
 
 
+class _Autocorrelation(torch.autograd.Function):
+    """The inverse transform of |modes|² · `scale`, of images padded to `shape`.
+
+    The gradient is written out: autograd's would take full complex transforms, at twice the cost.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, images: torch.Tensor, scale: torch.Tensor, shape: Shape) -> torch.Tensor:
+        modes = torch.fft.rfft2(images, shape)
+        power = power_of(modes)
+        ctx.save_for_backward(modes, power, scale)
+        ctx.size = images.shape[-2:]
+        return torch.fft.irfft2(power * scale, shape)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        (modes, power, scale), (rows, columns) = ctx.saved_tensors, gradients[0].shape[-2:]
+        pull, by_scale = torch.fft.rfft2(gradients[0]).real, None
+        if ctx.needs_input_grad[1]:
+            by_scale = (pull * power).flatten(0, -3).sum(0) / (rows * columns)
+            # The half spectrum's inner columns stand for their mirror images too.
+            by_scale[:, 1:-1] *= 2
+        by_images = torch.fft.irfft2(modes * (pull * (2 * scale)), (rows, columns))
+        return by_images[..., : ctx.size[0], : ctx.size[1]], by_scale, None
+
+
 class Optics(nn.Module):
     """The fitted bench. `affine` is in units of the object's longer side per width of the band."""
 
@@ -64,6 +98,7 @@ class Optics(nn.Module):
         lattice = _frequencies(*self.padded)
         constants = {
             "points": points[kept],
+            "sides": torch.tensor(self.padded[::-1]).float(),
             "bin_of_point": torch.arange(len(points))[kept] % bins,
             "radii": 2 * math.pi**2 * lattice.square().sum(-1),
             "full_radii": _frequencies(*self.padded, half=False).square().sum(-1),
@@ -85,6 +120,7 @@ class Optics(nn.Module):
         self.dimming = nn.Parameter(torch.tensor(0.0))
 
     points: torch.Tensor
+    sides: torch.Tensor
     bin_of_point: torch.Tensor
     radii: torch.Tensor
     full_radii: torch.Tensor
@@ -118,11 +154,10 @@ class Optics(nn.Module):
         """(object, tile, lag, lag) L_t ⋆ L_t, and each tile's log floor, higher where it is dim."""
         seen = light[:, None] * weights
         total = seen.sum((2, 3), keepdim=True)
-        modes = torch.fft.rfft2(seen / total, self.padded)
         core, halo, share = self.blur.exp()
         blur = (-self.radii * core**2).exp() + share * (-self.radii * halo**2).exp()
         scale = math.prod(self.padded) * self.centring * blur
-        correlation = torch.fft.irfft2(modes * modes.conj() * scale, self.padded)
+        correlation = _Autocorrelation.apply(seen / total, scale, self.padded)
         brightness = total / weights.mean((-2, -1), keepdim=True)
         brightness = brightness / brightness.mean(1, keepdim=True)
         return correlation, self.tile_floor - 5 - 3 * self.dimming * brightness.log()
@@ -132,7 +167,7 @@ class Optics(nn.Module):
     ) -> torch.Tensor:
         """P_t, as `Sensor` gives it."""
         lags = max(self.shape) * log_zoom.exp()[:, None, None] * (self.points @ self.affine.T)
-        grid = (2 * lags + 1) / lags.new_tensor(self.padded[::-1])
+        grid = (2 * lags + 1) / self.sides
         sampled = F.grid_sample(correlation, grid[:, None], align_corners=False)[:, :, 0]
         sampled = sampled.relu() * self.transfer.exp()
         bins = self.floor.numel()
@@ -152,9 +187,9 @@ class Optics(nn.Module):
     @torch.no_grad()
     def best_zoom(self, objects: torch.Tensor, spectra: torch.Tensor) -> torch.Tensor:
         """The log zoom of each frame: the best of a few for the mean tile, then a Newton step."""
-        candidates, weights = torch.linspace(-0.48, 0.48, 17).to(objects), self.weights()
+        candidates, weights = torch.linspace(-0.48, 0.48, 17, device=objects.device), self.weights()
         found = []
-        for shown, measured in zip(objects.split(CHUNK), spectra.split(CHUNK), strict=True):
+        for shown, measured in chunks(objects, spectra):
             tiles = self.correlate(self.light(shown), weights)
             correlation, floor = (part.mean(1, keepdim=True) for part in tiles)
             target = log_shape(measured.exp().mean(1, keepdim=True))

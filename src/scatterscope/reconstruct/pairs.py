@@ -14,10 +14,12 @@ import torch
 
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
+from scatterscope.frames.formats import format_by_suffix
 from scatterscope.frames.loading import load_frames
+from scatterscope.frames.opening import open_stack
 from scatterscope.frames.options import READING
 from scatterscope.frames.prepared import PreparedFrames
-from scatterscope.frames.stack import CHUNK_PIXELS, FAMILIES, FrameStack, Source, open_stack
+from scatterscope.frames.stack import CHUNK_PIXELS, FrameStack, Source
 from scatterscope.frames.tables import Table, find_column, numbers, read_labels, read_table
 from scatterscope.reconstruct.objects import CANVAS, as_bytes, resize, shrunk, unit_range
 from scatterscope.scene.screen import screen
@@ -222,9 +224,7 @@ def _describe(table: pd.DataFrame) -> pd.DataFrame:
 
 def _from_manifest(source: Table, prepare: Any, options: dict[str, Any]) -> Pairs:
     if not isinstance(source, pd.DataFrame) and (
-        not isinstance(source, str | Path)
-        or Path(source).suffix.lower() in FAMILIES
-        or Path(source).is_dir()
+        not isinstance(source, str | Path) or format_by_suffix(source) or Path(source).is_dir()
     ):
         raise InputError("These are frames, not a manifest. Give their objects with --objects.")
     table = read_table(source)

@@ -14,11 +14,14 @@ from scatterscope.core.progress import track
 from scatterscope.core.results import DETAIL, Result
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.writers import write_stack
-from scatterscope.reconstruct.model import BATCH, OUTSIDE, Reconstructor
+from scatterscope.reconstruct.model import CHECK_THE_BENCH, OUTSIDE, Reconstructor
+from scatterscope.reconstruct.scores import expectation
 from scatterscope.reconstruct.screened import Screened
 
 #: Among at least so many frames, this share of unusual ones is no chance.
 FEWEST_TO_JUDGE, MOST_UNUSUAL = 20, 0.25
+#: Up to this share of ordinary frames can lie outside, as the limits come from a few hundred.
+OUTSIDE_BY_CHANCE = 0.05
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -38,26 +41,43 @@ class Reconstruction(Result):
     objects: np.ndarray | None = field(metadata=DETAIL)
 
     def summary(self) -> list[tuple[str, str]]:
-        rows = [("Objects", f"{self.frames:,} of {self.height}×{self.width}, as {self.pixels}")]
-        if len(known := self.confidence[np.isfinite(self.confidence)]):
-            text = f"median {np.median(known):.2f}, lowest {known.min():.2f} (the expected PCC)"
-            rows.append(("Confidence", text))
-        return rows
+        known = self.confidence[np.isfinite(self.confidence)]
+        which = (
+            "the object of 1 frame"
+            if self.frames == 1
+            else f"the objects of {self.frames:,} frames"
+        )
+        if not len(known):
+            answer = f"{which}, with no confidence: nothing here is like the training"
+        else:
+            rest = self.frames - len(known)
+            answer = f"{which}, {expectation(known)}" + f"; no confidence in {rest:,}" * bool(rest)
+        images = f"{self.height}×{self.width} pixels, as {self.pixels}"
+        return [("Reconstructed", answer), ("Images", images)]
 
 
-def outside_finding(outside: np.ndarray) -> tuple[Finding, ...]:
+def outside_finding(outside: np.ndarray, scored: bool = False) -> tuple[Finding, ...]:
+    """Where the frames are `scored` against their objects, the scores show what it costs."""
+    if not outside.any():
+        return ()
     message = OUTSIDE.format(f"{outside.sum():,}", f"{outside.size:,}")
-    return (Finding("outside_training", message),) * bool(outside.any())
+    if outside.mean() <= OUTSIDE_BY_CHANCE:
+        text = " They get no confidence. So few do not show that the bench has changed."
+        return (Finding("outside_training", message + text, "note"),)
+    if scored:
+        return (Finding("outside_training", message + " The scores include them.", "caution"),)
+    return (Finding("outside_training", message + CHECK_THE_BENCH),)
 
 
-def _unusual_finding(unusual: np.ndarray) -> tuple[Finding, ...]:
+def unusual_finding(unusual: np.ndarray) -> tuple[Finding, ...]:
     """A change of the optics can spoil every frame, and yet put none clearly outside."""
     if len(unusual) < FEWEST_TO_JUDGE or unusual.mean() <= MOST_UNUSUAL:
         return ()
     message = (
         f"{unusual.mean():.0%} of these frames are unusual for the model, against about 5% in "
         "training. Unless they all show one odd object, the optics have changed by more than it "
-        "has learnt, and its confidence is too high. Refresh it with `reconstruct train --from`."
+        "has learnt, and its confidence is too high. It needs pairs from the bench as it is now "
+        "(`reconstruct train --from`)."
     )
     return (Finding("unusual_frames", message),)
 
@@ -76,7 +96,7 @@ def predict(
     confidence = np.empty(len(frames), np.float32)
     outside, unusual = np.empty((2, len(frames)), bool)
     shape, dtype = model.experience.object_shape, np.uint8 if threshold else np.float32
-    size = min(8 * BATCH, frames.chunk_frames(), max(1, 2**24 // (shape[0] * shape[1])))
+    size = min(8 * model.batch, frames.chunk_frames(), max(1, 2**24 // (shape[0] * shape[1])))
     blocked = "refinement" if not refine and "refinement" in model.paths else None
 
     def chunks() -> Iterator[np.ndarray]:
@@ -114,7 +134,7 @@ def predict(
         findings=(
             *screened.findings,
             *outside_finding(outside & ~screened.broken),
-            *_unusual_finding(unusual[~outside]),
+            *unusual_finding(unusual[~outside]),
         ),
         preparation=frames.describe(),
         settings={"arch": model.experience.arch, "threshold": threshold, "refine": refine},

@@ -1,17 +1,20 @@
 """The spectrum model: a network inverts the forward model, and each answer is then refined."""
 
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 
+from scatterscope.core.parallel import parallel_map
+from scatterscope.reconstruct import place
 from scatterscope.reconstruct.features import ENVELOPE, Features, Sensor
-from scatterscope.reconstruct.free_fit import free_fit, offset
+from scatterscope.reconstruct.free_fit import free_fit
 from scatterscope.reconstruct.member import Member
-from scatterscope.reconstruct.objects import Shape, shifted
-from scatterscope.reconstruct.optics import CHUNK, Optics
-from scatterscope.reconstruct.scores import pcc
+from scatterscope.reconstruct.objects import Shape
+from scatterscope.reconstruct.optics import Optics, chunks
 
 CODE = 384
 WIDTH = 512
@@ -46,6 +49,15 @@ class Inverse(nn.Module):
         return output[:, :-1], ZOOM_UNIT * output[:, -1]
 
 
+def _side_by_side(work: Callable[..., Any], parts: Iterable[tuple[torch.Tensor, ...]]) -> list[Any]:
+    """`work` on each of `parts`, one to a core. Its operations are too small to share out."""
+    parts = list(parts)
+    if len(parts) == 1:
+        return [work(*parts[0])]
+    with parallel_map(parts[0][0].device) as each:
+        return list(each(lambda part: work(*part), parts))
+
+
 def flatten(features: Features) -> torch.Tensor:
     """Spectra, less each tile's level, and the envelope, as one vector a frame."""
     spectra = features["spectra"]
@@ -71,6 +83,7 @@ class SpectrumModel(Member):
     zoom: torch.Tensor
     refinement: torch.Tensor
     freedom: torch.Tensor
+    usual_envelope: torch.Tensor
     scatter: torch.Tensor
     place_error: torch.Tensor
 
@@ -79,15 +92,17 @@ class SpectrumModel(Member):
     ) -> None:
         super().__init__(shape)
         self.binary, self.design["start"] = binary, start
+        self.tiles = sensor.tiles
         self.optics = Optics(sensor, shape, start)
         self.network = Inverse(shape[0] * shape[1])
         for name in ("centre", "basis", "gain", "offset", "noise", "whitening", "zoom"):
             self.register_buffer(name, torch.empty(0))
+        self.register_buffer("usual_envelope", torch.zeros(ENVELOPE**2))
         # The share of the refinement that validation found useful.
         self.register_buffer("refinement", torch.tensor(0.0))
         # The same for the free fit, and the share of the misfit that it seldom removes there.
         self.register_buffer("freedom", torch.empty(0))
-        # The variance of a bin about the optics, and the rms of `offset` on held-out frames.
+        # The variance of a bin about the optics, and the rms of `offsets` on held-out frames.
         self.register_buffer("scatter", torch.tensor(1.0))
         self.register_buffer("place_error", torch.empty(0))
 
@@ -121,8 +136,8 @@ class SpectrumModel(Member):
     def misfit(self, features: Features) -> torch.Tensor:
         """The root mean square by which a frame's mean log spectrum differs from its answer's."""
         logits, _, log_zoom = self.estimate(features)
-        chunks = zip(logits.sigmoid().split(CHUNK), log_zoom.split(CHUNK), strict=True)
-        modelled = torch.cat([self.optics(*chunk)["spectra"] for chunk in chunks])
+        parts = chunks(logits.sigmoid(), log_zoom)
+        modelled = torch.cat([self.optics(*part)["spectra"] for part in parts])
         return (features["spectra"] - modelled).mean(1).std((1, 2))
 
     @torch.inference_mode(False)
@@ -138,7 +153,10 @@ class SpectrumModel(Member):
         for step in range(REFINEMENT_STEPS):
             trial = change.detach().requires_grad_()
             objects = (logits + trial[:, :-1].view_as(logits)).sigmoid()
-            modelled = self.code(self.optics(objects, log_zoom + 0.01 * trial[:, -1], weights))
+            # The optics take a few objects at a time, but the large basis is read once for all.
+            parts = chunks(objects, log_zoom + 0.01 * trial[:, -1])
+            flat = torch.cat([flatten(self.optics(*part, weights)) for part in parts])
+            modelled = (flat - self.centre) @ self.basis
             cost = ((modelled - code) @ self.whitening).square().sum() + trial.square().sum()
             (gradient,) = torch.autograd.grad(cost, trial)
             # Adam, written out: torch.optim takes a second to load, which a live frame would wait.
@@ -151,21 +169,24 @@ class SpectrumModel(Member):
         """Objects that stay near the network's, and the log zoom."""
         logits, code, log_zoom = self.estimate(features)
         if self.refinement > 0:
-            chunks = zip(*(part.split(2 * CHUNK) for part in (logits, code, log_zoom)), strict=True)
-            logits = logits + self.refinement * torch.cat([self.correction(*c) for c in chunks])
+            parts = chunks(logits, code, log_zoom, times=2)
+            logits = logits + self.refinement * torch.cat(_side_by_side(self.correction, parts))
         return logits.sigmoid(), log_zoom
 
     def freed(
         self, features: Features, objects: torch.Tensor, log_zoom: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The free fit from `objects`, and the share of their misfit that it removed."""
-        chunks = zip(
-            *(p.split(CHUNK) for p in (features["spectra"], objects, log_zoom)), strict=True
+        fits = _side_by_side(
+            partial(
+                free_fit,
+                self.optics,
+                usual_zoom=self.zoom,
+                scatter=self.scatter,
+                binary=self.binary,
+            ),
+            chunks(features["spectra"], objects, log_zoom),
         )
-        fits = [
-            free_fit(self.optics, spectra, start, zoom, self.zoom, self.scatter, self.binary)
-            for spectra, start, zoom in chunks
-        ]
         freed, gain = map(torch.cat, zip(*fits, strict=True))
         return freed, gain
 
@@ -176,27 +197,26 @@ class SpectrumModel(Member):
         return objects.lerp(freed, (share + (1 - share) * called_for)[:, None, None])
 
     def offsets(self, features: Features) -> tuple[torch.Tensor, torch.Tensor]:
-        """The network's objects, and the (x, y) by which the tiles would move them."""
+        """The network's objects, and the (clue, frame, xy) by which two clues would move them."""
         logits, _, log_zoom = self.estimate(features)
-        chunks = zip(
-            *(p.split(CHUNK) for p in (features["spectra"], logits.sigmoid(), log_zoom)),
-            strict=True,
-        )
-        return logits.sigmoid(), torch.cat([offset(self.optics, *chunk) for chunk in chunks])
+        objects = logits.sigmoid()
+        parts = chunks(features["spectra"], objects, log_zoom)
+        by_tiles = torch.cat([place.by_tiles(self.optics, *part) for part in parts])
+        envelope = features["envelope"] - self.usual_envelope
+        by_envelope = place.by_envelope(self.optics, envelope, objects, self.tiles)
+        return objects, torch.stack([by_tiles, by_envelope])
 
     def in_place(self, features: Features) -> torch.Tensor:
-        """The PCC that is left of a perfect answer if the object is where the tiles put it.
+        """The PCC that is left of a perfect answer if the object is where the frame puts it.
 
         The network learns where the training objects lay, and draws every object there.
         """
         if not len(self.place_error):
             return features["spectra"].new_ones(len(features["spectra"]))
         objects, offsets = self.offsets(features)
-        # An offset within its error counts for nothing. A large one is if anything too small, since
-        # the network has bent the object to meet it.
-        errors = offsets.norm(dim=1, keepdim=True) / self.place_error
-        believed = 1.25 * offsets * ((errors - 1) / 0.7).clamp(0, 1)
-        return pcc(shifted(objects, believed), objects).clamp(0, 1)
+        # Models of earlier formats know the error of the first clue only.
+        clues = zip(offsets, self.place_error, strict=False)
+        return torch.stack([place.overlap(objects, *clue) for clue in clues]).amin(0)
 
     def forward(self, features: Features, blocked: str | None = None) -> torch.Tensor:
         """Blocking a branch also blocks the refinement, which would fit what was blocked."""

@@ -14,7 +14,7 @@ from scatterscope.learn.schedule import Step
 from scatterscope.reconstruct.examples import Examples, some_rows
 from scatterscope.reconstruct.features import ENVELOPE, Features, take
 from scatterscope.reconstruct.objects import as_bytes, blurred, resize, strangers, truth, warp
-from scatterscope.reconstruct.optics import CHUNK, OpticsTask
+from scatterscope.reconstruct.optics import CHUNK, OpticsTask, chunks
 from scatterscope.reconstruct.scores import pcc
 from scatterscope.reconstruct.spectral import CODE, ZOOM_UNIT, Inverse, SpectrumModel, flatten
 from scatterscope.reconstruct.trainer import Trainer
@@ -27,6 +27,8 @@ MAX_SYNTHETIC = 1_000_000
 MEASURED = 8
 #: The fit's residuals come from its own diffusers, so another one is taken to miss by more.
 NOISE_MARGIN = 1.2
+#: It also tilts the envelope, by up to this many times as much as held-out frames show.
+ENVELOPE_MARGIN = 2.0
 #: Steps of the first round, the most rounds, and the gain in held-out PCC that earns another.
 #: Each round gains about half of the last one's, and refinement makes up for most of the rest.
 FIRST_ROUND, ROUNDS, WORTH_A_ROUND = 200, 5, 0.02
@@ -43,8 +45,7 @@ def _measured(model: SpectrumModel, examples: Examples) -> tuple[Features, torch
 
 
 def _modelled(model: SpectrumModel, objects: torch.Tensor, log_zoom: torch.Tensor) -> torch.Tensor:
-    chunks = zip(objects.split(CHUNK), log_zoom.split(CHUNK), strict=True)
-    return torch.cat([flatten(model.optics(*chunk)) for chunk in chunks])
+    return torch.cat([flatten(model.optics(*chunk)) for chunk in chunks(objects, log_zoom)])
 
 
 def fit_optics(model: SpectrumModel, examples: Examples, steps: int, trainer: Trainer) -> None:
@@ -98,8 +99,9 @@ class _Source:
     def features(self, objects: torch.Tensor, log_zoom: torch.Tensor) -> torch.Tensor:
         """Flat features less the centre, each chunk through a diffuser of its own."""
         optics = self.model.optics
-        chunks = zip(objects.split(CHUNK), log_zoom.split(CHUNK), strict=True)
-        parts = (optics(*chunk, optics.weights(self.generator)) for chunk in chunks)
+        # The same few on every device, so that training meets as many diffusers.
+        few = zip(objects.split(CHUNK), log_zoom.split(CHUNK), strict=True)
+        parts = (optics(*chunk, optics.weights(self.generator)) for chunk in few)
         return torch.cat([flatten(part) - self.model.centre for part in parts])
 
 
@@ -123,6 +125,7 @@ def _describe_noise(
     # Wider than the training positions, so that the model also serves beyond them.
     spread = max(0.02, 1.5 * float(log_zoom.std()), *model.zoom[1:].tolist())
     model.zoom = log_zoom.new_tensor([float(log_zoom.mean()), spread])
+    model.usual_envelope = features["envelope"].mean(0)
     spectra = residuals[:, : -(ENVELOPE**2)]
     model.scatter = spectra.square().mean().clamp(1e-4)
     new = not len(model.basis)
@@ -232,7 +235,7 @@ def fit_inverse(
     for length in _rounds(steps):
         synthetic = _synthesise(source, min(MAX_SYNTHETIC // BATCH, math.ceil(length / REPEATS)))
         task = InverseTask(synthetic, measured, check, model.noise, model.gain)
-        title = "Training the spectrum model"
+        title = "Training the spectrum model" + " on all pairs" * (held_out is None)
         history = trainer.fit(model.network, task, title, length, rate, decay=0.1)
         before = {key: records[-1][key] if records else 0 for key in ("step", "seconds")}
         records += [{**r, **{k: r[k] + v for k, v in before.items()}} for r in history.records]
@@ -285,6 +288,5 @@ def choose_refinement(model: SpectrumModel, held_out: Examples) -> None:
     model.freedom = gain.new_tensor([share, max(0.02, float(gain.quantile(0.75)))])
     offsets = model.offsets(_measured(model, held_out)[0])[1]
     # Another diffuser moves the tiles' weights by about a hundredth of the object's side.
-    model.place_error = (
-        offsets.square().sum(1).mean().sqrt().hypot(gain.new_tensor(max(model.shape) / 100))[None]
-    )
+    errors = offsets.square().sum(2).mean(1).sqrt().hypot(gain.new_tensor(max(model.shape) / 100))
+    model.place_error = errors * errors.new_tensor([1, ENVELOPE_MARGIN])

@@ -10,17 +10,20 @@ import numpy as np
 import torch
 
 from scatterscope.core.devices import resolve_device, seeded_weights
+from scatterscope.core.digits import listing
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.core.output import PathLike
 from scatterscope.core.results import DETAIL, Result
-from scatterscope.frames.stack import Source, open_stack
+from scatterscope.frames.opening import open_stack
+from scatterscope.frames.stack import Source
 from scatterscope.learn.checkpoints import resumable
 from scatterscope.learn.loop import OnValidation
 from scatterscope.reconstruct.conditions import concealed
 from scatterscope.reconstruct.examples import Examples, read_features
 from scatterscope.reconstruct.features import GRIDS, SMALLEST_FRAME, Sensor
 from scatterscope.reconstruct.holdout import hold_out, holdout_column
+from scatterscope.reconstruct.live import UsualFrames
 from scatterscope.reconstruct.members import Members
 from scatterscope.reconstruct.model import Experience, Reconstructor
 from scatterscope.reconstruct.objects import detail, duplicates, fingerprints, look_binary, resize
@@ -56,20 +59,27 @@ class Training(Result):
     model: Reconstructor = field(metadata=DETAIL)
 
     def summary(self) -> list[tuple[str, str]]:
-        rows = [
-            ("Model", f"{' + '.join(self.members)}, {self.parameters:,} parameters"),
+        rows = []
+        for group in self.validation:
+            before = f", and {group['before']:.2f} before the refresh" if "before" in group else ""
+            text = (
+                f"correlation with the truth {group['pcc']:.2f}{before}; ignoring the frame "
+                f"gives {group['baseline_pcc']:.2f} ({group['frames']} frames)"
+            )
+            rows.append((f"Held-out objects, {group['group']}", text))
+        blend = ", blended since validation favours that" * (len(self.members) > 1)
+        left_out = f", and {self.test_pairs_left_out:,} test rows left out"
+        rows += [
+            ("Model", f"{listing(self.members)}{blend}; {self.parameters:,} parameters"),
             ("Objects", "binary, cut at half their range" if self.binary else "grey"),
-            ("Pairs", f"{self.pairs:,}, and {self.test_pairs_left_out:,} test rows left out"),
+            ("Pairs", f"{self.pairs:,}" + left_out * bool(self.test_pairs_left_out)),
         ]
         if self.extra_objects or self.extra_objects_dropped:
             dropped = f"{self.extra_objects_dropped:,} dropped as copies of test objects"
             rows.append(("Extra objects", f"{self.extra_objects:,}, and {dropped}"))
         if self.forward_model_fit is not None:
-            rows.append(("Forward model", f"explains {self.forward_model_fit:.0%} of the spectra"))
-        for group in self.validation:
-            before = f", before the refresh {group['before']:.3f}" if "before" in group else ""
-            text = f"PCC {group['pcc']:.3f}{before}; mean object {group['baseline_pcc']:.3f}"
-            rows.append((f"Validation, {group['group']}", f"{text} ({group['frames']} frames)"))
+            share = f"explain {self.forward_model_fit:.0%} of how the frames' spectra vary"
+            rows.append(("Fitted optics", share))
         return [*rows, ("Time", f"{self.seconds:.0f} s")]
 
 
@@ -155,7 +165,7 @@ def train(
     model = (
         _continued(start, pairs, settings) if start else _new_model(pairs, objects, settings, arch)
     )
-    model.to(target)
+    model.to(target).usual_frames = UsualFrames.of(pairs.frames)
     extra = _read_extra(extra_objects, pairs, model.canvas)
     test_objects = tested.distinct_objects()[0] if len(tested) else objects[:0]
     copies = duplicates(extra, test_objects)
