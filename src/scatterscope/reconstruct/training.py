@@ -78,8 +78,7 @@ class Training(Result):
             dropped = f"{self.extra_objects_dropped:,} dropped as copies of test objects"
             rows.append(("Extra objects", f"{self.extra_objects:,}, and {dropped}"))
         if self.forward_model_fit is not None:
-            share = f"explain {self.forward_model_fit:.0%} of how the frames' spectra vary"
-            rows.append(("Fitted optics", share))
+            rows.append(("Forward model", f"explains {self.forward_model_fit:.0%} of the spectra"))
         return [*rows, ("Time", f"{self.seconds:.0f} s")]
 
 
