@@ -1,7 +1,6 @@
 """Lazy (frame, row, column) stacks, which every reader returns."""
 
 import copy
-import importlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -201,11 +200,3 @@ class FrameStack:
         """All frames in order, a few million pixels at a time."""
         size = max(1, CHUNK_PIXELS // (self.shape[1] * self.shape[2]))
         return (self.read(start, start + size) for start in range(0, len(self), size))
-
-
-def __getattr__(name: str) -> Any:
-    if name == "open_stack":
-        return importlib.import_module("scatterscope.frames.opening").open_stack
-    if name == "FAMILIES":
-        return importlib.import_module("scatterscope.frames.formats").known_suffixes().split()
-    raise AttributeError(name)
