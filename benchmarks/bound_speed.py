@@ -1,6 +1,6 @@
 """Time and peak memory of the whole `bound` command, beside scikit-learn's FastICA fit.
 
-python benchmarks/bound_speed.py FOLDER make      # writes about 6 GB of simulated frames
+python benchmarks/bound_speed.py FOLDER make      # writes about 13 GB of simulated frames
 python benchmarks/bound_speed.py FOLDER time | memory | scaling
 """
 
@@ -21,6 +21,10 @@ def make(folder):
     folder.mkdir(exist_ok=True)
     for name in ("speckle-both", "grain"):
         np.save(folder / f"{name}.npy", EXACT_MODELS[name].sample(FRAMES, seed=1))
+    speckle = (EXACT_MODELS["speckle-both"].sample(5000, seed=n) for n in range(FRAMES // 500))
+    write_stack(
+        folder / "long-speckle.npy", speckle, (10 * FRAMES, 32, 32), np.float32, overwrite=True
+    )
     for name, shape, count in [("large", (128, 128), FRAMES), ("long", (32, 32), 10 * FRAMES)]:
         model = Photons(shape=shape, width=shape[0] / 12)
         blocks = (model.sample(5000, seed=n).astype(np.uint16) for n in range(count // 5000))
@@ -57,7 +61,12 @@ def memory(folder):
 
 
 def scaling(folder):
-    rows = [bound(folder, "long", "--slice", f"0:{count}") for count in (5000, FRAMES, 10 * FRAMES)]
+    rows = [
+        bound(folder, name, "--slice", f"0:{count}")
+        for name in ("long", "long-speckle")
+        for count in (5000, FRAMES, 10 * FRAMES)
+    ]
+    rows.append(bound(folder, "grain", "--slice", "0:5000"))
     print_table([*rows, bound(folder, "large", "--slice", "0:20000")])
 
 

@@ -37,7 +37,7 @@ MIXING = {
     aten.copy_,
     aten._to_copy,
 }
-#: "seconds" of computing on the device, and the counts of "uploads" and "downloads".
+#: The "seconds" in calls that use the device, and its "operations", "uploads" and "downloads".
 usage = Counter()
 
 
@@ -77,14 +77,7 @@ def is_stand_in(device):
 
 
 def compute(function, arguments, keywords):
-    start = time.thread_time()
-    try:
-        return checked(function, arguments, keywords)
-    finally:
-        usage["seconds"] += time.thread_time() - start
-
-
-def checked(function, arguments, keywords):
+    usage["operations"] += 1
     leaves = tree_leaves((arguments, keywords))
     from_host = [t for t in leaves if is_host(t) and t.ndim]
     if from_host and function.overloadpacket not in MIXING:
@@ -127,7 +120,12 @@ class FromData(TorchFunctionMode):
     """These calls make their tensors below the dispatcher."""
 
     def __torch_function__(self, function, types, arguments=(), keywords=None):
-        keywords = dict(keywords or {})
+        start, before = time.thread_time(), usage["operations"]
+        result = self.call(function, arguments, keywords or {})
+        usage["seconds"] += (time.thread_time() - start) * (usage["operations"] > before)
+        return result
+
+    def call(self, function, arguments, keywords):
         if function is torch.Tensor.new_tensor and isinstance(arguments[0], OnStandIn):
             return arguments[0].values_.new_tensor(*arguments[1:], **keywords).to(DEVICE)
         if function in {torch.tensor, torch.as_tensor} and is_stand_in(keywords.get("device")):
@@ -154,5 +152,5 @@ if __name__ == "__main__":
         expected = run("cpu")
         with stand_in() as device:
             np.testing.assert_allclose(run(device), expected, rtol=0.02, err_msg=path)
-        assert usage["seconds"] > 0, f"{path} computed nothing on the device."
+        assert usage["operations"], f"{path} computed nothing on the device."
         print(path, dict(usage))

@@ -80,11 +80,12 @@ def revival(series: np.ndarray, times: np.ndarray) -> int | None:
     """
     if series.shape[1] < 20:
         return None
-    correlation = typical_autocorrelation(series, times)
+    # Of a much thinned recording, few pairs of frames span the longest lags.
+    correlation = typical_autocorrelation(series, times, lags=4 * len(series))
     trough = np.fmin.accumulate(correlation)
     # The sampling error of ρ grows with the width of its first peak, and at the longest lags.
     width = max(1, int(np.argmax(trough < 0.5)))
-    pairs = len(series) * (1 - np.arange(len(correlation)) / len(correlation))
+    pairs = len(series) * (1 - np.arange(len(correlation)) / (np.ptp(times) + 1))
     chance = 8 * np.sqrt(width / (pairs * min(25, series.shape[1])))
     again = (correlation > np.maximum(trough, 0) + np.maximum(0.2, chance)) & (trough < 0.5)
     if not again.any():
