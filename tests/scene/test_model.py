@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import signal
 
 from scatterscope.scene.noise_law import fit_noise_law
-from scatterscope.scene.shift import PAD, Template, shift_matrices
+from scatterscope.scene.shift import PAD, Template, shift_matrices, shift_slopes
 from scatterscope.scene.spline import choose_spline
 from scatterscope.simulate.situations import gaussian_spot
 from scatterscope.stats.correlation import revival, typical_correlation_time
@@ -69,3 +69,9 @@ def test_an_autoregression_has_its_correlation_time_across_gaps_and_never_comes_
     expected = (1 + keep) / (1 - keep)
     assert typical_correlation_time(series, times) == pytest.approx(expected, rel=0.15)
     assert revival(series, times) is None
+
+
+def test_a_bright_target_gives_no_slope_to_the_dark_edge_far_from_it():
+    line = 1e4 * np.exp(-0.5 * ((np.arange(112) - 56) / 8) ** 2)
+    across = shift_slopes(np.tile(line, (8, 1)))[0]
+    assert np.abs(across[:, [0, 1, -2, -1]]).max() < 0.1

@@ -38,9 +38,13 @@ def shift_matrices(size: int, shifts: np.ndarray, slope: bool = False) -> np.nda
     lags = np.subtract.outer(np.arange(size), np.arange(size)) + size - 1
     table = _kernel(np.arange(1 - size, size) - np.asarray(shifts)[:, None], slope)
     weights = (table[:, lags].reshape(-1, size) @ _inverse(size)).reshape(-1, size, size)
-    # A constant stays exactly what it is.
     weights = -weights if slope else weights
-    weights += ((not slope) - weights.sum(axis=2, keepdims=True)) / size
+    # A constant stays exactly what it is. What that takes comes from the nearest pixels, since a
+    # bright target far away would otherwise show at the edge, where most is lacking.
+    near = np.exp(-0.5 * ((lags - size + 1) / 3) ** 2)
+    weights += ((not slope) - weights.sum(axis=2, keepdims=True)) * (
+        near / near.sum(axis=1)[:, None]
+    )
     return weights.astype(np.float32)
 
 
