@@ -55,3 +55,12 @@ def test_the_reference_lists_every_code_once_with_its_rank():
     page = (ROOT / "docs" / "reference" / "findings.md").read_text("utf-8")
     rows = re.findall(r"^\| `(\w+)` \| (\w+) \| [^|]+ \| [^|]+ \|$", page, re.MULTILINE)
     assert sorted(rows) == sorted(RANKS.items())
+
+
+def test_every_code_is_expected_by_a_test():
+    """A line that only asserts a code's absence provokes nothing."""
+    here = Path(__file__).resolve()
+    files = (path for path in (ROOT / "tests").rglob("test_*.py") if path != here)
+    lines = [line for path in files for line in path.read_text("utf-8").splitlines()]
+    named = set(re.findall(r'"(\w+)"(?! not in)', "\n".join(lines)))
+    assert set(RANKS) - named == set()

@@ -1,11 +1,11 @@
-"""The findings of `bound` and `speckle`, each beside a recording that must not raise it."""
+"""Findings of `bound` and `speckle`, provoked by recordings that are made here."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import fft
 
-from scatterscope import estimate_bound, measure_speckle
+from scatterscope import estimate_bound, evaluate_positions, measure_speckle, predict_positions, train_localiser
 
 Y, X = np.mgrid[:24, :24] - 11.5
 
@@ -76,6 +76,14 @@ def test_two_sets_far_apart_ask_for_a_third_until_it_is_given():
     minus, middle, plus = (random.normal(value * slope, 1, (400, 6)) for value in (-1, 0, 1))
     assert "step_unchecked" in found(bound(minus=minus, plus=plus, step=1))
     assert "step_unchecked" not in found(bound(middle, minus=minus, plus=plus, step=1))
+
+
+def test_estimates_are_not_set_against_the_bound_of_other_binning_unannounced():
+    frames, labels = counts(spot() + 20), np.zeros((200, 2))
+    estimates = predict_positions(train_localiser(frames, arch="fit").model, frames)
+    for binning in (1, 2):
+        graded = evaluate_positions(estimates, labels, bound=bound(frames, bin=binning))
+        assert ("different_preparation" in found(graded)) == (binning == 2)
 
 
 def speckle(frames, size, memory=0.0):

@@ -17,23 +17,23 @@ CODES = {
     # The answer holds, under a condition that the user should check or could improve.
     "caution": """
         background_rescaled blank_frames brightness_counts brightness_is_signal brightness_varies
-        coarse_step target_absent
-        condition_not_numeric correlated_frames correlations_unseen dead_pixels decay_unresolved
-        drift dropped_frames faint_targets few_frames few_values forward_model_rejected
-        half_turn_unknown half_written_frames ica_not_converged incomplete_recording
-        labels_unchecked no_curve no_test_groups noise_floor_removed not_confident not_decorrelated
-        not_gamma offset_uncertain one_way_scan pairs_left_out preparation_unknown repeated_frames
-        saturation sequence_unchecked shrinkage slope_unknown smooth_background static_background
-        static_pattern step_unchecked stored_background stray_frames stray_labels target_at_edge
-        undersampled values_look_alike
+        coarse_step condition_not_numeric correlated_frames correlations_unseen dead_pixels
+        decay_unresolved detail_unresolved drift dropped_frames faint_targets few_frames few_values
+        forward_model_rejected half_turn_unknown half_written_frames ica_not_converged
+        incomplete_recording labels_unchecked no_curve no_target_bounds no_test_groups
+        noise_floor_removed not_confident not_decorrelated not_gamma offset_uncertain one_way_scan
+        pairs_left_out preparation_unknown repeated_frames saturation sequence_unchecked shrinkage
+        slope_unknown smooth_background static_background static_pattern step_unchecked
+        stored_background stray_frames stray_labels target_absent target_at_edge undersampled
+        values_look_alike
     """,
     # Something was noticed and dealt with.
     "note": """
         bad_pixels bound_with_motion brightness_left_out colour_converted colour_mosaic cosmic_rays
         counter_pixels frame_axis hot_pixels labels_converted labels_in_pixels labels_offset
         labels_turned masked_pixels missing_values motion_unresolved moving_target no_conditions
-        no_labels objects_reduced outlying_frames place_and_mirror_unknown several_targets
-        simulated stored_results vignetting
+        no_labels objects_reduced outlying_frames several_targets simulated stored_results
+        vignetting
     """,
 }
 RANKS = {code: rank for rank, codes in CODES.items() for code in codes.split()}

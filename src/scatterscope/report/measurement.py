@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -9,7 +10,7 @@ from scatterscope.locate.measurement import Measurement
 from scatterscope.locate.wording import unit_text
 from scatterscope.report.plot import Plot, literal
 
-_MOST_POINTS = 20_000
+_MOST_POINTS, _MOST_STRETCHES = 20_000, 25
 
 
 def in_unit(name: str, unit: str | None) -> str:
@@ -49,26 +50,34 @@ def _precision(result: Measurement, index: int) -> Plot:
     )
 
 
-def _errors(result: Measurement, index: int) -> Plot:
-    name, unit = result.parameters[index], result.units[index]
-    data = result.table[result.table["parameter"] == name][["true", "error", "sigma"]]
-    data = data.iloc[:: len(data) // _MOST_POINTS + 1]
-    curve = pd.DataFrame(result.curve).query("parameter == @name")
+def error_plot(
+    rows: pd.DataFrame, names: list[str], units: list[str | None], index: int, caption: str
+) -> Plot:
+    """One parameter's errors along its range, from `rows` of parameter, true, error and sigma."""
+    name, unit = names[index], units[index]
+    rows = rows[rows["parameter"] == name][["true", "error", "sigma"]]
+    data = rows.iloc[:: len(rows) // _MOST_POINTS + 1]
+    levels, member = np.unique(rows["true"], return_inverse=True)
+    stretches = rows.groupby(member * min(_MOST_STRETCHES, len(levels)) // max(1, len(levels)))
+    means, sigma = stretches.mean(), stretches["sigma"].median()
 
     def paint(axes: Axes) -> None:
         axes.plot(data["true"], data["error"], ".", ms=2, alpha=0.5, rasterized=True)
-        axes.plot(curve["at"], curve["bias"], "C3-", label="mean")
+        axes.plot(means["true"], means["error"], "C3-", label="mean error")
+        if sigma.notna().any():
+            band = means["true"], -1.96 * sigma, 1.96 * sigma
+            axes.fill_between(*band, color="C2", alpha=0.2, lw=0, label="± 1.96 reported σ")
         axes.axhline(0, color="k", lw=0.5)
         axes.set(xlabel=in_unit(name, unit), ylabel=in_unit("estimate − label", unit))
         axes.legend(fontsize="small")
 
-    caption = (
-        "A dot for each confident estimate. Where the mean leaves zero, the estimates or the "
-        "labels are biased."
-    )
-    return Plot(
-        file_name("errors", result.parameters, index), f"Errors of {name}", caption, data, paint
-    )
+    caption += " Where the mean leaves zero, the estimates or the labels are biased."
+    return Plot(file_name("errors", names, index), f"Errors of {name}", caption, data, paint)
+
+
+def _errors(result: Measurement, index: int) -> Plot:
+    caption = "A dot for each confident estimate."
+    return error_plot(result.table, result.parameters, result.units, index, caption)
 
 
 def plots(result: Measurement) -> list[Plot]:
