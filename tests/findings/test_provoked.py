@@ -5,7 +5,13 @@ import pandas as pd
 import pytest
 from scipy import fft
 
-from scatterscope import estimate_bound, evaluate_positions, measure_speckle, predict_positions, train_localiser
+from scatterscope import (
+    estimate_bound,
+    evaluate_positions,
+    measure_speckle,
+    predict_positions,
+    train_localiser,
+)
 
 Y, X = np.mgrid[:24, :24] - 11.5
 

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scatterscope.core.digits import listing, number, with_interval
-from scatterscope.core.digits import unit_symbol as unit_symbol
+from scatterscope.core.digits import listing, number, unit_symbol, with_interval
 from scatterscope.core.results import DETAIL, Result
 
 
