@@ -61,7 +61,7 @@ class Stability(Result):
             for lag in self.best_lag
         ]
         single, best = (listed(names, v, self.units) for v in (self.single_frame, self.best))
-        figures = {
+        figures: dict[str, Any] = {
             "Mean": list(map(number, self.mean, self.deviation)),
             "Standard deviation": self.deviation,
             "Typical σ": self.median_sigma,

@@ -220,7 +220,7 @@ def train_equivariant(
         and static_share(examples, split[0], matched, layout) < _MOST_STATIC
     )
     channels = recipe.values["channels"] * learns
-    lessons = Lessons(examples, *(part.cpu() for part in split), recipe.values["batch_size"])
+    lessons = Lessons(examples, split[0].cpu(), split[1].cpu(), recipe.values["batch_size"])
     learner, history = _learn(lessons, matched, channels, recipe, fit, seed)
 
     if len(frames) < _FEW:
