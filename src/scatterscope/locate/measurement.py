@@ -59,8 +59,9 @@ class Measurement(Result):
 
     def summary(self) -> list[tuple[str, str]]:
         error = listed(self.parameters, self.rms_confident, self.units)
+        ratio = beside_bound(self.rms_over_crb, "each row's own bound")
         rows = [
-            ("Error in one frame", f"{error}{beside_bound(self.rms_over_crb)}."),
+            ("Error in one frame", f"{error}{ratio}."),
             ("Frames", f"{self.frames:,}; {self.confident_share:.1%} of the rows are confident"),
             ("Rms error", self._row("rms_confident")),
             *[("With the other rows", self._row("rms"))] * (self.confident_share < 1),

@@ -39,12 +39,13 @@ def with_intervals(
     return "; ".join(parts)
 
 
-def beside_bound(ratios: Iterable[float] | None) -> str:
+def beside_bound(ratios: Iterable[float] | None, bound: str = "the bound") -> str:
     """As in ", which is 1.04 and 1.02 times the bound", if any ratio is known."""
     known = [] if ratios is None else list(ratios)
     if not any(map(math.isfinite, known)):
         return ""
-    return f", which is {listing(map(number, known))} times the bound"
+    texts = (number(ratio, digits=2 + (1 <= ratio < 2)) for ratio in known)
+    return f", which is {listing(texts)} times {bound}"
 
 
 def shares(names: Sequence[str], values: Iterable[float]) -> str:
