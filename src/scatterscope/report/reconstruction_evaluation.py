@@ -99,7 +99,7 @@ def _confidence(result: Evaluation) -> Plot:
             axes.scatter(part["confidence"], part["pcc"], 8, label=literal(name), rasterized=True)
         axes.axline((0.8, 0.8), slope=1, color="k", ls="--", lw=1)
         axes.set(xlabel="confidence", ylabel="correlation with the object (PCC)")
-        axes.legend(fontsize=7)
+        axes.legend(fontsize=8, loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
 
     caption = (
         "The confidence is the PCC that the model expects, without knowing the object. Frames "

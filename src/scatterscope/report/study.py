@@ -42,6 +42,7 @@ def plots(result: Any) -> list[Plot]:
         if make is None:
             data, make = _medians(data, keys, table), _lines if figure.rows is None else _map
         *shown, across = (heading(result.kind, column) for column in [*metrics, figure.x])
+        across = listing([across, *(heading(result.kind, row) for row in figure.columns("rows"))])
         against = f"{listing(shown)} against {across}" if metrics else across
         where = "".join(f", {name} {value}" for name, value in figure.where.items())
         name, data = (
