@@ -7,6 +7,7 @@ import pandas as pd
 
 from scatterscope.study.answer import best_settings, main_results
 from scatterscope.study.bounds import WITH_MOTION
+from scatterscope.study.diffusers import scores
 from scatterscope.study.grading import accuracy
 from scatterscope.study.store import RECORD
 
@@ -61,3 +62,11 @@ def test_estimates_that_snap_to_their_classes_are_found_below_the_bound(tmp_path
 
     assert codes(at_the_bound) == []
     assert codes(0.9 * at_the_bound.round(-1) + 0.1 * at_the_bound) == ["below_bound"]
+
+
+def test_only_the_condition_whose_frames_are_unusual_is_marked(tmp_path):
+    unusual = np.r_[np.arange(40) < 2, np.arange(40) < 30]
+    table = pd.DataFrame({"defocus": np.repeat([0, 5], 40), "unusual": unusual, "outside": False})
+    table.assign(pcc=0.6, jaccard=0.4, baseline_pcc=0.5).to_csv(tmp_path / "scores.csv")
+    rows = scores(tmp_path, ["defocus"], tmp_path)
+    assert [[f.code for f in row["findings"]] for row in rows] == [[], ["unusual_frames"]]

@@ -13,6 +13,7 @@ from pydantic import Field
 
 from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import InputError, require_choice
+from scatterscope.core.findings import Finding
 from scatterscope.core.units import Scale
 from scatterscope.frames.loading import load_frames
 from scatterscope.frames.opening import open_stack
@@ -20,7 +21,7 @@ from scatterscope.frames.writers import write_stack
 from scatterscope.reconstruct.evaluation import evaluate
 from scatterscope.reconstruct.model import Reconstructor
 from scatterscope.reconstruct.pairs import Pairs, read_pairs
-from scatterscope.reconstruct.prediction import outside_finding
+from scatterscope.reconstruct.prediction import outside_finding, unusual_finding
 from scatterscope.reconstruct.settings import Settings
 from scatterscope.reconstruct.training import train
 from scatterscope.reconstruct.unet import DESIGNS
@@ -269,20 +270,26 @@ def reconstructions(
         medium=groups.startswith(f"unseen {trained.experience.holdout},").map(words),
         objects=groups.endswith("unseen object").map(words),
     ).to_csv(folder / "scores.csv", index=False)
-    # `scores` marks only the rows whose frames lie outside the training.
-    general = [finding for finding in found.findings if finding.code != "outside_training"]
+    # `scores` marks only the rows whose frames are unlike the training's.
+    by_row = ("outside_training", "unusual_frames")
+    general = [finding for finding in found.findings if finding.code not in by_row]
     return [{"findings": [*rows_in(model)[0]["findings"], *general]}]
 
 
 def scores(folder: Path, by: list[str], scored: Path) -> list[Row]:
     table = pd.read_csv(scored / "scores.csv", keep_default_na=False)
+
+    def findings(outside: pd.Series) -> list[Finding]:
+        unusual = table["unusual"][outside.index[~outside]]
+        return [*outside_finding(outside.to_numpy()), *unusual_finding(unusual.to_numpy())]
+
     summary = table.groupby(list(by)).agg(
         pcc=("pcc", "mean"),
         pcc_spread=("pcc", "std"),
         jaccard=("jaccard", "mean"),
         mean_object_pcc=("baseline_pcc", "mean"),
         frames=("pcc", "size"),
-        findings=("outside", lambda flags: list(outside_finding(flags.to_numpy()))),
+        findings=("outside", findings),
     )
     return summary.reset_index().to_dict("records")  # type: ignore[return-value]
 
