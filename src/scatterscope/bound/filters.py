@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from scatterscope.scene.noise import Noise, cosines, from_cosines
+from scatterscope.scene.noise import QUIETEST_WAVE, Noise, cosines, from_cosines
 from scatterscope.scene.outlines import radial_excess
 from scatterscope.stats.jackknife import others, standard_error
 
@@ -165,5 +165,9 @@ def matched_filters(
     band = (bands <= last).astype(np.float32)
     terms = _products(amplitudes * band).mean(axis=0)
     finest = terms[np.maximum(down, across) > 0.8 * np.pi].sum() / (abs(terms.sum()) + 1e-300)
+    if noise.spectrum is not None:
+        # Waves that are quieter than the model takes them to be hold more than they seem to.
+        muffled = terms[noise.spectrum <= QUIETEST_WAVE].sum() / (abs(terms.sum()) + 1e-300)
+        hint += float(np.clip(muffled, 0, 1)) / 2
     white = from_cosines(amplitudes * band)
     return Filters(noise, weights * taper, band, white, hint + unseen, float(np.clip(finest, 0, 1)))
