@@ -78,6 +78,8 @@ def is_stand_in(device):
 
 def compute(function, arguments, keywords):
     usage["operations"] += 1
+    if function is aten._conj.default:  # The wrapper has no lazy conjugate.
+        return OnStandIn(arguments[0].values_.conj_physical())
     leaves = tree_leaves((arguments, keywords))
     from_host = [t for t in leaves if is_host(t) and t.ndim]
     if from_host and function.overloadpacket not in MIXING:
