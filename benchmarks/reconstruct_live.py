@@ -2,8 +2,8 @@
 
     python benchmarks/reconstruct_live.py FOLDER MODEL...
 
-The models are those of reconstruct_accuracy.py. The refresh takes the 25 frames of training objects
-through the third diffuser, and is scored on that diffuser's unseen objects.
+The models are those of reconstruct_accuracy.py. The default's refresh takes the 25 frames of
+training objects through the third diffuser, and is scored on that diffuser's unseen objects.
 """
 
 import sys
@@ -37,10 +37,12 @@ for name in sys.argv[2:]:
             model.assess(frame, refine)
             times.append(time.process_time() - start)
         row[label] = 1000 * np.median(times)
+    rows.append(row)
+    if model.experience.arch != "spectrum":
+        continue
     start = time.process_time()
     refreshed = ss.train_reconstructor(table, start=model).model
     row["refresh_s"] = time.process_time() - start
     for label, version in (("pcc_before", model), ("pcc_after", refreshed)):
         row[label] = ss.evaluate_reconstructor(version, table).pcc
-    rows.append(row)
 print_table(rows)

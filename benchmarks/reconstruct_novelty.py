@@ -65,7 +65,7 @@ def detail():
 
 parts = {
     "fibre": lambda: novelty("fibre", 1000, 200, [1], steps=200),
-    "diffuser": lambda: novelty("half", 200, 32, [1, 2]),
+    "diffuser": lambda: novelty("half", 200, 12, [1, 2], steps=200),
     "detail": detail,
 }
 print_table(list(parts[sys.argv[1]]()))

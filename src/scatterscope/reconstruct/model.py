@@ -145,7 +145,7 @@ class Reconstructor(nn.Module):
                 pixels[rows], confidence[rows] = blend(outputs)
         confidence *= self.familiarity.trust(features["small"])
         if "spectrum" in self.members:
-            confidence *= self.lead.in_place(features)
+            confidence *= self.lead.in_place(features, seen)
         return pixels, confidence.masked_fill(outside, torch.nan), outside, unusual
 
     def reconstruct(self, prepared: torch.Tensor, blocked: str | None = None) -> Prediction:

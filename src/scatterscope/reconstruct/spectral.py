@@ -206,14 +206,16 @@ class SpectrumModel(Member):
         by_envelope = place.by_envelope(self.optics, envelope, objects, self.tiles)
         return objects, torch.stack([by_tiles, by_envelope])
 
-    def in_place(self, features: Features) -> torch.Tensor:
+    def in_place(self, features: Features, seen: torch.Tensor) -> torch.Tensor:
         """The PCC that is left of a perfect answer if the object is where the frame puts it.
 
-        The network learns where the training objects lay, and draws every object there.
+        The network learns where the training objects lay, and draws every object there. Through
+        a medium that was `seen`, the tiles tell the place better than the envelope does.
         """
         if not len(self.place_error):
             return features["spectra"].new_ones(len(features["spectra"]))
         objects, offsets = self.offsets(features)
+        offsets[1] *= ~seen[:, None]
         # Models of earlier formats know the error of the first clue only.
         clues = zip(offsets, self.place_error, strict=False)
         return torch.stack([place.overlap(objects, *clue) for clue in clues]).amin(0)

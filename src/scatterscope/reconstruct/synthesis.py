@@ -27,7 +27,9 @@ MAX_SYNTHETIC = 1_000_000
 MEASURED = 8
 #: The fit's residuals come from its own diffusers, so another one is taken to miss by more.
 NOISE_MARGIN = 1.2
-#: It also tilts the envelope, by up to this many times as much as held-out frames show.
+#: Another diffuser moves the tiles' weights and the envelope by these shares of the object's side.
+DIFFUSER_SHIFTS = (0.01, 0.1)
+#: It tilts the envelope by up to this many times as much as held-out frames show.
 ENVELOPE_MARGIN = 2.0
 #: Steps of the first round, the most rounds, and the gain in held-out PCC that earns another.
 #: Each round gains about half of the last one's, and refinement makes up for most of the rest.
@@ -287,6 +289,5 @@ def choose_refinement(model: SpectrumModel, held_out: Examples) -> None:
     share = best(lambda share: near.lerp(freed, share))
     model.freedom = gain.new_tensor([share, max(0.02, float(gain.quantile(0.75)))])
     offsets = model.offsets(_measured(model, held_out)[0])[1]
-    # Another diffuser moves the tiles' weights by about a hundredth of the object's side.
-    errors = offsets.square().sum(2).mean(1).sqrt().hypot(gain.new_tensor(max(model.shape) / 100))
-    model.place_error = errors * errors.new_tensor([1, ENVELOPE_MARGIN])
+    errors = offsets.square().sum(2).mean(1).sqrt() * gain.new_tensor([1, ENVELOPE_MARGIN])
+    model.place_error = errors.hypot(max(model.shape) * gain.new_tensor(DIFFUSER_SHIFTS))
