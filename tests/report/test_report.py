@@ -97,6 +97,19 @@ def test_long_labels_are_not_cut_off_and_the_pdf_is_the_same_picture():
     assert [float(side) / 72 * DPI for side in box.groups()] == pytest.approx(pixels.shape[1::-1])
 
 
+def test_a_legend_is_whole_wherever_the_first_canvas_ends():
+    def width(offset):
+        def paint(axes):
+            axes.plot([], [], "o", label="a label")
+            axes.legend(loc="center left", bbox_to_anchor=(1 + offset, 0.5), frameon=False)
+            axes.set(xticks=[], yticks=[])
+
+        # The axes are one inch wide.
+        return Sheet(paint, (1.7, 1.6)).pixels.shape[1] - offset * DPI
+
+    assert [width(offset) for offset in (0.8, 0.9, 1)] == pytest.approx([width(0)] * 3, abs=2)
+
+
 def test_a_bounds_answer_says_what_it_is_for():
     intervals = (0.157, 0.279), (0.155, 0.256)
     result = BoundResult(

@@ -14,6 +14,8 @@ from PIL import Image
 DPI = 130
 #: The inches of a plot's width and height that labels take, and the pixels left around its ink.
 LABELS, PAD = (0.7, 0.6), 8
+#: Blank pixels at the edge that show nothing to be cut off: more than any gap within a legend.
+CLEAR = 40
 
 
 class Sheet:
@@ -25,7 +27,7 @@ class Sheet:
 
     def __init__(self, painter: Callable[[Axes], object], size: tuple[float, float]) -> None:
         width, height = np.subtract(size, LABELS)
-        for room in (1.3, 4.0, 12.0):
+        for room in (1.4, 4.0, 12.0):
             across, up = width + 2 * room, height + 2 * room
             self.figure = Figure((across, up), DPI, facecolor="white", layout="none")  # type: ignore[arg-type]
             place = room / across, room / up, width / across, height / up
@@ -39,7 +41,7 @@ class Sheet:
             rows, columns = np.flatnonzero(ink.any(axis=1)), np.flatnonzero(ink.any(axis=0))
             top, left = rows[0] - PAD, columns[0] - PAD
             bottom, right = rows[-1] + 1 + PAD, columns[-1] + 1 + PAD
-            if min(top, left) >= 0 and bottom <= len(ink) and right <= ink.shape[1]:
+            if min(top, left, len(ink) - bottom, ink.shape[1] - right) >= CLEAR:
                 break
         self.pixels = pixels[max(top, 0) : bottom, max(left, 0) : right]
         self.box = Bbox(np.array([[left, len(ink) - bottom], [right, len(ink) - top]]) / DPI)
