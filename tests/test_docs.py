@@ -63,5 +63,12 @@ def test_a_quote_holds_only_with_its_words_and_about_its_numbers(quote, holds):
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=name)
-def test_local_links_lead_to_files(page):
+def test_local_links_lead_to_files_and_headings(page):
     assert [file for file, _ in links(page) if not file.exists()] == []
+    lost = [f"{name(file)}#{to}" for file, to in links(page) if to and to not in anchors(file)]
+    assert lost == []
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    assert set(PAGES) - {file for file, _ in links(index)} == {index}
