@@ -88,12 +88,13 @@ def _with_features(
     is_long = experiment.count("all") > 4 * experiment.count("train")
     trial = try_features(experiment, experiment.modes, learn) if is_long else None
     estimate = fit_fixed(experiment, trial.enough if trial else None)
+    # On a static pattern, what the finest features add may as well be what is left of the pattern.
+    doubted = 0 if experiment.moving.interplay is None else estimate.allowance
     if learn and _static_share(estimate.fit) <= MOST_STATIC:
         estimate = add_learned(experiment, estimate, seed, trial)
-    # On a static pattern, what the finest features add may as well be what is left of the pattern.
-    excess = fitted.pattern_doubt + (
-        0 if experiment.moving.interplay is None else estimate.allowance
-    )
+    if experiment.moving.interplay is not None and estimate.learned_share is not None:
+        doubted = doubted + estimate.learned_share
+    excess = fitted.pattern_doubt + doubted
     found = surer(matched, estimate.widened(0 if scene.shares.learnable else UNLEARNED, excess))
     return found, experiment.view if found.learned_share is not None else fitted.track.view
 

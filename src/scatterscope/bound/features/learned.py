@@ -104,6 +104,10 @@ def add_learned(
         features += _network(experiment, fixed, seed)
     features += [family_features(experiment, family, most) for family in trial.promising]
     sizes = np.cumsum([len(pattern.ridge) for family in features for pattern in family.patterns])
+    if trial.promising:
+        # The last family's finest modes can add more noise than information.
+        fewer = sizes[-2] + (sizes[-1] - sizes[-2]) // np.array([4, 2])
+        sizes = np.union1d(sizes, fewer)
     if len(sizes) == 1:
         return fixed
     collected = experiment.collect(features, "test")

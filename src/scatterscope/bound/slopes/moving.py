@@ -36,7 +36,7 @@ class MovingPart:
         self.taper = survey.live[window] * smooth
         # Maps of a neighbourhood nearly repeat the pointwise ones. Where the taper or a short
         # stencil made their slopes differ, the difference would pass for information.
-        step = scene.frames.view.stride
+        self.stride = step = scene.frames.view.stride
         whole = ndimage.binary_erosion(self.taper > 0.97, iterations=step, border_value=1)
         self.trusted = np.pad(trim(whole, (MARGIN + 2) * step), 2 * step)
         laws = np.stack([survey.mean, np.log(survey.deviation)])
@@ -66,6 +66,8 @@ class MovingPart:
         padded = np.pad(mean, [(0, 0), (margin, margin), (margin, margin)], mode="edge")
         slope = trim(self._slope(padded), margin) + rate
         taper, outside = trim(self.taper, margin), trim(self.outside, margin)
+        # The short stencils at the rim of such maps err, and are no sign of a static pattern.
+        outside = np.pad(trim(outside, rim := min(margin, MARGIN * self.stride)), rim)
         sets = [slope]
         pairs = zip(decoys(outside), decoys(slope * outside), strict=True)
         for moved, decoy in pairs if self.outside.any() else []:
