@@ -129,3 +129,11 @@ def test_a_second_pass_tells_drift_from_a_tilted_axis(order):
     assert_honest(table)
     bounds = np.array([true_bound(tilted, point) for point in POINTS[:100]])
     assert table["sigma_x"].mean() < 1.15 * bounds[:, 1].mean()
+
+
+def test_a_bead_that_moves_beside_a_still_one_keeps_its_own_sigma():
+    path, still = np.random.default_rng(0).normal(0, 0.5, (2, 300)), np.zeros(300)
+    beads = ((12 + path[0], 15.3 + path[1]), (26 + still, 15.3 + still))
+    frames = counts(10 + sum(2e5 * optics.gaussian((32, 48), x, y, 1.8) for x, y in beads))
+    table = predict_positions(train_localiser(frames).model, frames).table.query("x0 < 19")
+    assert table["sigma_x"].median() == pytest.approx(np.std(table["x"] - path[0]), rel=0.25)

@@ -19,6 +19,8 @@ from scatterscope.scene.baseline import Baseline
 from scatterscope.scene.noise_law import NoiseLaw
 from scatterscope.scene.surface import Surface
 
+#: A check whose misfit is this many times the best one's shows more than noise.
+_SPOILED = 2
 #: Of many targets, so many of the loneliest give the noise, and the scale of σ.
 _LONELIEST = 3
 #: A speck is below so many σ somewhere in the scan, and below this share of the usual target.
@@ -244,6 +246,9 @@ def train_many(
         response, maps=maps[clear], corners=start.corners[clear], centres=response.centres[clear]
     )
     tests = [test for test, target in zip(tests, loneliest, strict=True) if clear[target]] or tests
+    # Neighbours are taken off as if still. One that moves by itself spoils a target's check.
+    least = min(float(test[0].misfit) for test in tests)
+    tests = [test for test in tests if test[0].misfit <= _SPOILED * least]
     typical = (
         np.median([vars(test[0])[name] for test in tests], axis=0) for name in vars(tests[0][0])
     )
