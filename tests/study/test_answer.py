@@ -28,6 +28,23 @@ def test_each_parameter_gets_its_best_and_worst_condition_in_its_own_unit():
     assert not any("rad" in text for _, text in main_results(table, "bound", ["bin"], "um, rad"))
 
 
+def test_conditions_are_ranked_at_the_most_frames_and_fewer_only_widen_the_interval():
+    table = pd.DataFrame({"bin": np.repeat([1, 2], 3), "frames_used": [20, 100, 1000] * 2})
+    values = np.array([np.nan, 1.1, 1.0, 0.5, 2.5, 2.0])
+    width = np.array([0.5, 0.2, 0.06] * 2) * values
+    table = table.assign(crb=values, crb_low=values - width, crb_high=values + width, rms=values)
+    ranking, needed = main_results(table, "bound", ["bin", "frames_used"], "um")
+    assert ranking[1] == (
+        "1.00 µm at best, with bin 1. At worst 2.00 µm, with bin 2. Judged on 1,000 frames."
+    )
+    assert needed[1] == (
+        "none from 20 frames, ±20% from 100 frames and ±6.0% from 1,000 frames, with bin 1."
+    )
+    ranking, needed = main_results(table[3:], "locate", ["bin", "frames_used"], "um")
+    assert ranking[1].startswith("2.00 µm.")
+    assert needed[1].endswith("2.50 µm from 100 frames and 2.00 µm from 1,000 frames.")
+
+
 def test_reconstructions_are_judged_by_the_median_on_what_training_has_not_seen():
     table = pd.DataFrame(
         {

@@ -58,17 +58,29 @@ def test_the_exposure_with_the_lower_bound_is_told_from_a_repeat(study, scans, d
     assert plots(result)["1-crb"].data["interval_low"].tolist() == result.table["crb_low"].tolist()
 
 
-def test_fewer_frames_widen_the_interval_and_too_few_leave_an_empty_row(study, scans):
+def test_fewer_frames_widen_the_interval_and_too_few_are_refused(study, scans):
     spec = {"task": "bound", "data": scans[0], "bound": {"learn": False, "at": 4}}
-    sweep = {"data.bin": [1, 4], "data.frames_used": [5, 200, 1230]}
-    table = study(spec | {"sweep": sweep}).table.set_index(["frames_used", "bin"])
-    assert table["crb"][5].isna().all() and set(table["findings"][5]) == {"refused"}
+    sweep = {"data.bin": [1, 4], "data.frames_used": [200, 1230]}
+    result = study(spec | {"sweep": sweep})
+    table = result.table.set_index(["frames_used", "bin"])
+    assert set(result.comparisons["axis"]) == {"bin"}
+    axes = plots(result)["1-crb"].draw()
+    axes.figure.draw_without_rendering()
+    assert not axes.get_legend().get_window_extent().overlaps(axes.bbox)
     truth = [true_bound(4, 20_000, k) for k in (1, 4)]
     assert table["crb"][1230].tolist() == pytest.approx(truth, rel=0.1)
     width = table["crb_high"] / table["crb_low"]
     assert (width[200] > width[1230]).all()
+    with pytest.raises(InputError, match="frames_used is 19, too few"):
+        study(spec | {"sweep.data.frames_used": [19, 200]})
+
+
+def test_a_run_that_the_method_turns_down_leaves_an_empty_row(study, scans):
+    spec = {"task": "bound", "data": scans[0], "bound.learn": False}
+    table = study(spec | {"sweep.data.slice": ["::250", "::6"]}).table
+    assert table["crb"].isna().tolist() == [True, False] and table["findings"][0] == "refused"
     with pytest.raises(InputError, match="too few"):
-        study(spec | {"data.frames_used": 5})
+        study(spec | {"data.slice": "::250"})
 
 
 def test_a_calibration_reaches_the_bound_of_each_exposure(study, scans):

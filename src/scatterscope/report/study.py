@@ -1,6 +1,7 @@
 """The figures that a study's spec asks for."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,8 @@ from scatterscope.report.plot import Plot, literal
 
 #: A longer axis of a map gets ticks at round values, and not one for each cell.
 MOST_TICKS = 12
+#: The legend stands beside the axes, in columns of at most so many entries.
+LEGEND_ROWS = 18
 
 #: Gives the words for a column.
 Words = Callable[[str], str]
@@ -97,7 +100,8 @@ def _label(axes: Axes, figure: Any, series: int, words: Words) -> None:
     axes.set_xlabel(literal(words(figure.x)))
     axes.set_ylabel(literal(words(metrics[0])) if len(metrics) == 1 else "")
     if series > 1:
-        axes.legend(fontsize="x-small")
+        columns = math.ceil(series / LEGEND_ROWS)
+        axes.legend(fontsize="x-small", loc="upper left", bbox_to_anchor=(1, 1), ncols=columns)
 
 
 def _name_places(axes: Axes, places: dict[Any, int]) -> None:

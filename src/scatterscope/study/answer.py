@@ -1,4 +1,4 @@
-"""A study's answer in words: its best condition, and its worst."""
+"""A study's answer in words: its best condition, its worst, and what more frames bring."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -15,6 +15,13 @@ MAIN_RESULTS = {
 }
 #: The winners of so many searches are named.
 MOST_SEARCHES = 6
+#: The columns of data.frames_used and bench.frames.
+COUNTS = ("frames_used", "frames")
+
+
+def count_axes(table: pd.DataFrame, axes: Sequence[str]) -> list[str]:
+    """The axes that only say how many frames are used. They are no conditions of the bench."""
+    return [axis for axis in axes if axis in COUNTS and table[axis].dtype.kind in "iu"]
 
 
 def _condition(values: Mapping[Any, Any]) -> str:
@@ -58,10 +65,26 @@ def _range(values: pd.Series, unit: str, lowest_is_best: bool) -> str:
     return f"{text(0)} at best, with {condition(0)}. At worst {text(-1)}, with {condition(-1)}."
 
 
+def _by_count(rows: pd.DataFrame, axis: str, column: str, unit: str) -> tuple[str, str]:
+    """What each number of frames gives for one condition: the bound's interval, or the error."""
+    label, text = "Error by frames used", lambda value: f"{number(value)} {unit}".strip()
+    values = rows[column]
+    if column == "crb":
+        label, text = "Interval by frames used", lambda value: f"±{value:.{int(value < 0.1)}%}"
+        values = (rows["crb_high"] - rows["crb_low"]).astype(float) / (2 * values)
+    return label, listing(
+        f"{'none' if pd.isna(value) else text(value)} from {count:,} frames"
+        for count, value in values.groupby(rows[axis]).median().items()
+    )
+
+
 def main_results(
     table: pd.DataFrame, task: str, axes: Sequence[str], unit: str | None
 ) -> Iterator[tuple[str, str]]:
-    """A (label, text) row for each parameter. A condition with several rows gives their median."""
+    """A (label, text) row for each parameter. A condition with several rows gives their median.
+
+    Conditions are ranked at the most frames. Of results from fewer, the lowest is the luckiest.
+    """
     column, name, lowest_is_best = MAIN_RESULTS.get(task, ("", "", True))
     if column not in table:
         return
@@ -71,15 +94,28 @@ def main_results(
     units = (unit or "").split(", ")
     units = units * len(parameters) if len(units) == 1 else units
     units = units if len(units) == len(parameters) else [""] * len(parameters)
-    for own_unit, (parameter, every) in zip(units, parameters, strict=True):
-        label, rows = (
-            name + tested + f" in {parameter}" * bool(parameter),
-            every.dropna(subset=column),
-        )
+    counts = count_axes(table, axes)
+    for own_unit, (parameter, every) in zip(map(unit_symbol, units), parameters, strict=True):
+        of = f" in {parameter}" * bool(parameter)
+        label, rows = name + tested + of, every.dropna(subset=column)
         if rows.empty:
             yield label, "None. The findings say why."
             continue
+        swept = [axis for axis in counts if every[axis].nunique() > 1]
+        for axis in swept:
+            rows = rows[rows[axis] == rows[axis].max()]
         varied = [axis for axis in axes if rows[axis].nunique() > 1]
         groups = rows.groupby(varied or (lambda _: 0), sort=False)[column]
         label += " (median)" * bool(groups.size().max() > 1)
-        yield label, _range(groups.median(), unit_symbol(own_unit), lowest_is_best)
+        used = "".join(f" Judged on {rows[axis].max():,} frames." for axis in swept)
+        yield label, _range(groups.median(), own_unit, lowest_is_best) + used
+        medians = groups.transform("median")
+        best = rows.iloc[int(medians.argmin() if lowest_is_best else medians.argmax())]
+        for axis in swept:
+            others = [other for other in axes if other != axis and every[other].nunique() > 1]
+            own = every[(every[others] == best[others]).all(axis=1)]
+            heading, text = _by_count(own, axis, column, own_unit)
+            yield (
+                heading + of,
+                text + f", with {_condition(dict(best[others]))}" * bool(others) + ".",
+            )

@@ -9,6 +9,7 @@ import scatterscope
 from scatterscope.bound.ica.settings import IcaSettings
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
+from scatterscope.scene.policy import FEWEST_FRAMES
 from scatterscope.study.job import REFUSED, Inputs, Job
 from scatterscope.study.recordings import Source, open_frames, source_of
 from scatterscope.study.scans import is_scan, listed, open_scan, scan_source
@@ -32,8 +33,16 @@ class Bound(Section):
     curve: bool = False
 
 
+def _table(run: Run, source: Source) -> Bound:
+    if (used := source.static.get("frames_used")) and used < FEWEST_FRAMES:
+        raise InputError(
+            f"data.frames_used is {used}, too few for a bound. At least {FEWEST_FRAMES} are needed."
+        )
+    return read(Bound, run.bound, "bound")
+
+
 def position_task(run: Run, source: Source, inputs: Inputs) -> Task:
-    table = read(Bound, run.bound, "bound")
+    table = _table(run, source)
     if table.at is not None or table.curve:
         raise InputError("bound.at and bound.curve are for labelled scans. Add data.parameter.")
     with blaming("bound", Bound.model_fields):
@@ -43,7 +52,7 @@ def position_task(run: Run, source: Source, inputs: Inputs) -> Task:
 
 
 def parameter_task(run: Run, source: Source, medians: list[float], inputs: Inputs) -> Task:
-    table = read(Bound, run.bound, "bound")
+    table = _table(run, source)
     if table.method != "score":
         raise InputError("bound.method: ica takes no labels. Use score.")
     at = listed(table.at) or medians

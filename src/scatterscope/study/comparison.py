@@ -99,14 +99,14 @@ def _pairs(rows: Sequence[Row], axis: str, keys: Sequence[str]) -> Iterator[tupl
         yield from itertools.combinations(runs, 2) if few else itertools.pairwise(runs)
 
 
-def compare(rows: Sequence[Row], axes: Sequence[str]) -> pd.DataFrame:
-    """A row for each two conditions that differ along one of `axes`.
+def compare(rows: Sequence[Row], axes: Sequence[str], alike: Sequence[str] = ()) -> pd.DataFrame:
+    """A row for each two conditions that differ along one of `axes`, but for those `alike`.
 
     A row's `_compared` names its result: "crb", "rms", or None if it has none to compare.
     """
     found = []
     rows = [row for row in rows if row["_compared"] and row[row["_compared"]]]
-    for axis in axes:
+    for axis in (name for name in axes if name not in alike):
         keys = [name for name in dict.fromkeys([*axes, "parameter"]) if name != axis]
         for first, second in _pairs(rows, axis, keys):
             row, metric = first[0], first[0]["_compared"]

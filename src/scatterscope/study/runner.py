@@ -11,6 +11,7 @@ from scatterscope.core.errors import InputError, require_choice
 from scatterscope.core.findings import Finding, ranked
 from scatterscope.core.progress import track
 from scatterscope.study import bounds, diffusers, maps, targets
+from scatterscope.study.answer import count_axes
 from scatterscope.study.cluster import Pool
 from scatterscope.study.comparison import compare
 from scatterscope.study.job import REFUSED, TRIAL, Inputs, Job
@@ -190,6 +191,9 @@ def execute(checked: Checked, pool: Pool) -> Study:
         for key, r in finished.items()
         if r is not None
     ]
+    shown = pd.DataFrame([_shown(row, spec.axes) for row in table])
+    # Fewer frames of one recording have the same bound.
+    alike = count_axes(shown, spec.axes) if spec.top.task == "bound" else []
     return Study(
         name=spec.top.title,
         description=spec.top.description,
@@ -201,8 +205,8 @@ def execute(checked: Checked, pool: Pool) -> Study:
         identity=checked.identity,
         inputs=checked.input_hashes,
         axes=spec.axes,
-        table=pd.DataFrame([_shown(row, spec.axes) for row in table]),
-        comparisons=compare(table, spec.axes),
+        table=shown,
+        comparisons=compare(table, spec.axes, alike),
         timings=pd.DataFrame(timings),
         figures=checked.figures,
         findings=_findings(table),
