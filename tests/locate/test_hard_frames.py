@@ -131,9 +131,27 @@ def test_a_second_pass_tells_drift_from_a_tilted_axis(order):
     assert table["sigma_x"].mean() < 1.15 * bounds[:, 1].mean()
 
 
-def test_a_bead_that_moves_beside_a_still_one_keeps_its_own_sigma():
-    path, still = np.random.default_rng(0).normal(0, 0.5, (2, 300)), np.zeros(300)
-    beads = ((12 + path[0], 15.3 + path[1]), (26 + still, 15.3 + still))
-    frames = counts(10 + sum(2e5 * optics.gaussian((32, 48), x, y, 1.8) for x, y in beads))
-    table = predict_positions(train_localiser(frames).model, frames).table.query("x0 < 19")
-    assert table["sigma_x"].median() == pytest.approx(np.std(table["x"] - path[0]), rel=0.25)
+@pytest.mark.parametrize(
+    "beads",
+    [
+        pytest.param([(12, 15, 2e5, 0.5), (21, 15, 2e5, 0.5)], id="two moving beads"),
+        pytest.param([(12, 15, 1e5, 0.5), (22, 18, 1e4, 0)], id="dust"),
+        pytest.param(
+            [(12, 15, 5e4, 1), (23, 15, 2e4, 0), (38, 8, 2e4, 0), (38, 24, 2e4, 0)], id="much dust"
+        ),
+    ],
+)
+def test_targets_that_each_move_by_themselves_keep_their_own_sigma(beads):
+    """Each is its x, y, photons and rms motion."""
+    x, y, photons, motion = np.array(beads).T[..., None]
+    across, down = np.random.default_rng(0).normal(size=(2, len(beads), 250)) * motion
+    spots = zip(x + across, y + down, photons, strict=True)
+    frames = counts(10 + sum(n * optics.gaussian((32, 48), u, v, 1.8) for u, v, n in spots))
+    table = predict_positions(train_localiser(frames).model, frames).table
+    assert table["target"].nunique() == len(beads)
+    for _, rows in table.groupby("target"):
+        own = np.hypot(x - rows["x0"].iloc[0], y - rows["y0"].iloc[0]).argmin()
+        error = np.std(rows["x"] - across[own])
+        assert rows["sigma_x"].median() == pytest.approx(error, rel=0.2)
+        # Without a floor or a neighbour, the bound is the spot's width over √photons.
+        assert error < 1.4 * 1.8 / np.sqrt(photons[own, 0])

@@ -11,16 +11,19 @@ from scatterscope.core.progress import track
 from scatterscope.locate.fit.calibration import Calibration, calibrate, steady_response
 from scatterscope.locate.fit.drift import possible_drift
 from scatterscope.locate.fit.fitter import Fitter
+from scatterscope.locate.fit.neighbours import Neighbours
+from scatterscope.locate.fit.newton import Fits
 from scatterscope.locate.fit.outline import CLUMP, Outline
 from scatterscope.locate.fit.precision import Precision, calibrated, first_precision, held_out
 from scatterscope.locate.fit.response import Response
-from scatterscope.locate.fit.splitting import divided, fading, window_of
+from scatterscope.locate.fit.splitting import Split, divided, fading, window_of
 from scatterscope.scene.baseline import Baseline
 from scatterscope.scene.noise_law import NoiseLaw
 from scatterscope.scene.surface import Surface
 
-#: A check whose misfit is this many times the best one's shows more than noise.
-_SPOILED = 2
+#: The most rounds in which moving targets are taken off each other, and the share of the noise
+#: that is worth another.
+_MOST_ROUNDS, _WORTH_A_ROUND = 6, 0.03
 #: Of many targets, so many of the loneliest give the noise, and the scale of σ.
 _LONELIEST = 3
 #: A speck is below so many σ somewhere in the scan, and below this share of the usual target.
@@ -190,6 +193,28 @@ def _room(start: Response) -> np.ndarray:
     return np.minimum(KDTree(centres).query(centres, 2)[0][:, 1], 2 * edge)
 
 
+def _followed(parts: Split, frames: np.ndarray, labels: np.ndarray) -> Neighbours | None:
+    """The targets where they are in each frame, and their noise. None if all keep still."""
+    start, count = parts.start, len(parts.start.centres)
+    division: Split | Neighbours = parts
+    for turn in range(_MOST_ROUNDS):
+        found: list[tuple[Response, Fits]] = []
+        steady = not turn
+        for target in track(range(count), "Following the targets", count):
+            own = division.frames_of(target, frames)
+            check = calibrate(_alone(start, target), own, labels, reach=2, known=True)
+            found.append((check.response, check.fits))
+            steady = steady and check.steady
+        if steady:
+            return None
+        division = followed = Neighbours(start, frames, found, parts.faint)
+        levels = followed.levels
+        before, start = start.variance(levels), followed.start
+        if turn and (start.variance(levels) > (1 - _WORTH_A_ROUND) * before).all():
+            break
+    return followed
+
+
 def train_many(
     frames: np.ndarray, labels: np.ndarray, outline: Outline, statics: Statics
 ) -> TrainedFit:
@@ -212,19 +237,26 @@ def train_many(
     else:
         loneliest, likeness = (-room).argsort()[:_LONELIEST], 1.0
 
+    # The targets of a scan are divided at the places that they have in each plane.
+    followed = None
+    if outline.paths is None and not labels.shape[1]:
+        followed = _followed(parts, frames, labels)
+        start = followed.start if followed else start
+
     def calibration(target: int, whole: bool) -> tuple[Calibration, np.ndarray]:
         if outline.paths is not None:
             return calibrate(
                 _own(start, target), frames, labels, paths[target], 2, known=True
             ), frames
-        own = parts.frames_of(target, frames, whole)
-        return calibrate(_alone(start, target), own, labels, reach=2 * whole, known=True), own
+        reach = 2 if whole or followed else 0
+        own = (followed or parts).frames_of(target, frames, whole)
+        return calibrate(_alone(start, target), own, labels, reach=reach, known=True), own
 
     count = len(start.centres)
     checks = [calibration(target, True) for target in loneliest]
     tests = [_tested(*check) for check in checks]
     stray = np.logical_and.reduce([~check.kept for check, _ in checks])
-    steady = outline.paths is None and all(check.steady for check, _ in checks)
+    steady = outline.paths is None and not followed and all(check.steady for check, _ in checks)
     found = [
         steady_response(
             _alone(start, t),
@@ -246,9 +278,6 @@ def train_many(
         response, maps=maps[clear], corners=start.corners[clear], centres=response.centres[clear]
     )
     tests = [test for test, target in zip(tests, loneliest, strict=True) if clear[target]] or tests
-    # Neighbours are taken off as if still. One that moves by itself spoils a target's check.
-    least = min(float(test[0].misfit) for test in tests)
-    tests = [test for test in tests if test[0].misfit <= _SPOILED * least]
     typical = (
         np.median([vars(test[0])[name] for test in tests], axis=0) for name in vars(tests[0][0])
     )
