@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 import tifffile
 import torch
+from PIL import Image
 
 import scatterscope as ss
 from scatterscope.reconstruct.objects import fingerprints
@@ -243,3 +244,17 @@ def test_confidence_falls_for_objects_that_leave_their_place_behind_a_new_diffus
     )
     # A digit hardly overlaps its copy six pixels away.
     assert np.nanmean(usual) > 0.55 and np.nanmean(shifted) < 0.35
+
+
+def test_measured_objects_in_their_place_are_not_taken_for_shifted_ones(measured, tmp_path):
+    folder = measured / "diffusers"
+    pairs = pd.read_csv(folder / "manifest.csv").query("split == 'train'")
+    for column in ("speckle", "object"):
+        pairs[column] = [str(folder / name) for name in pairs[column]]
+    pairs[::4].to_csv(tmp_path / "pairs.csv", index=False)
+    model = ss.train_reconstructor(tmp_path / "pairs.csv", steps=30).model
+    others = np.stack([Image.open(name) for name in pairs["speckle"][2::4]])
+    features = model.features(torch.from_numpy(others).float())
+    # As through a new diffuser, where the envelope's clue counts.
+    with torch.no_grad():
+        assert model.lead.in_place(features, torch.zeros(len(others), dtype=torch.bool)).min() > 0.8

@@ -49,6 +49,7 @@ def migrate(
     if version < 3:
         if "spectrum" in settings["members"]:
             weights["members.spectrum.usual_envelope"] = torch.zeros(ENVELOPE**2)
+            weights["members.spectrum.tilt_rate"] = torch.zeros(2, 2)
         settings["usual_frames"], settings["shares"] = None, {}
         for blend in ("seen", "unseen"):
             shares = zip(_SHARE_ORDER, weights.pop(f"{blend}.shares").tolist(), strict=True)

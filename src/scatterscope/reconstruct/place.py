@@ -46,20 +46,24 @@ def _tilt(maps: torch.Tensor) -> torch.Tensor:
     return torch.stack(slopes, -1)
 
 
-def by_envelope(
-    optics: Optics, envelope: torch.Tensor, objects: torch.Tensor, tiles: tuple[int, int]
-) -> torch.Tensor:
-    """The same, from the side that the light leans to. `envelope` is less its usual value."""
-    # The fitted weights are rough, so their slopes are averaged about the object.
+def tilt_rate(optics: Optics, objects: torch.Tensor, tiles: tuple[int, int]) -> torch.Tensor:
+    """(shift, tilt): how a shift of one pixel tilts the tiles' log brightness, for such `objects`.
+
+    It is their mean. The fitted weights are rough, so one object's own rate can be near zero by
+    chance, and would make any tilt a large shift.
+    """
     weights, light = optics.weights(), blurred(objects, max(objects.shape[1:]) / 8).flatten(1)
     down, right = torch.gradient(weights, dim=(1, 2))
     seen, *changes = (light @ part.flatten(1).T for part in (weights, right, down))
-    # (frame, shift, tilt): how a shift of one pixel tilts the tiles' log brightness.
-    slopes = _tilt((torch.stack(changes, 1) / seen[:, None]).unflatten(2, tiles))
+    return _tilt((torch.stack(changes, 1) / seen[:, None]).unflatten(2, tiles)).mean(0)
+
+
+def by_envelope(envelope: torch.Tensor, rate: torch.Tensor) -> torch.Tensor:
+    """As `by_tiles`, from the side that the light leans to. `envelope` is less its usual value."""
     tilt = _tilt(envelope.unflatten(1, (ENVELOPE, ENVELOPE)))
     # Where all tiles see the object alike, this keeps the answer at zero.
-    prior = 1e-5 * torch.eye(2, device=slopes.device)
-    return torch.linalg.solve(slopes @ slopes.mT + prior, slopes @ tilt[..., None])[..., 0]
+    prior = 1e-5 * torch.eye(2, device=rate.device)
+    return torch.linalg.solve(rate @ rate.T + prior, rate @ tilt.T).T
 
 
 def overlap(objects: torch.Tensor, offsets: torch.Tensor, error: torch.Tensor) -> torch.Tensor:

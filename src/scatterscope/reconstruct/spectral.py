@@ -84,6 +84,7 @@ class SpectrumModel(Member):
     refinement: torch.Tensor
     freedom: torch.Tensor
     usual_envelope: torch.Tensor
+    tilt_rate: torch.Tensor
     scatter: torch.Tensor
     place_error: torch.Tensor
 
@@ -98,6 +99,7 @@ class SpectrumModel(Member):
         for name in ("centre", "basis", "gain", "offset", "noise", "whitening", "zoom"):
             self.register_buffer(name, torch.empty(0))
         self.register_buffer("usual_envelope", torch.zeros(ENVELOPE**2))
+        self.register_buffer("tilt_rate", torch.zeros(2, 2))
         # The share of the refinement that validation found useful.
         self.register_buffer("refinement", torch.tensor(0.0))
         # The same for the free fit, and the share of the misfit that it seldom removes there.
@@ -202,8 +204,7 @@ class SpectrumModel(Member):
         objects = logits.sigmoid()
         parts = chunks(features["spectra"], objects, log_zoom)
         by_tiles = torch.cat([place.by_tiles(self.optics, *part) for part in parts])
-        envelope = features["envelope"] - self.usual_envelope
-        by_envelope = place.by_envelope(self.optics, envelope, objects, self.tiles)
+        by_envelope = place.by_envelope(features["envelope"] - self.usual_envelope, self.tilt_rate)
         return objects, torch.stack([by_tiles, by_envelope])
 
     def in_place(self, features: Features, seen: torch.Tensor) -> torch.Tensor:

@@ -15,6 +15,7 @@ from scatterscope.reconstruct.examples import Examples, some_rows
 from scatterscope.reconstruct.features import ENVELOPE, Features, take
 from scatterscope.reconstruct.objects import as_bytes, blurred, resize, strangers, truth, warp
 from scatterscope.reconstruct.optics import CHUNK, OpticsTask, chunks
+from scatterscope.reconstruct.place import tilt_rate
 from scatterscope.reconstruct.scores import pcc
 from scatterscope.reconstruct.spectral import CODE, ZOOM_UNIT, Inverse, SpectrumModel, flatten
 from scatterscope.reconstruct.trainer import Trainer
@@ -288,6 +289,8 @@ def choose_refinement(model: SpectrumModel, held_out: Examples) -> None:
     freed, gain = model.freed(features, near, log_zoom)
     share = best(lambda share: near.lerp(freed, share))
     model.freedom = gain.new_tensor([share, max(0.02, float(gain.quantile(0.75)))])
-    offsets = model.offsets(_measured(model, held_out)[0])[1]
+    features = _measured(model, held_out)[0]
+    model.tilt_rate = tilt_rate(model.optics, model.estimate(features)[0].sigmoid(), model.tiles)
+    offsets = model.offsets(features)[1]
     errors = offsets.square().sum(2).mean(1).sqrt() * gain.new_tensor([1, ENVELOPE_MARGIN])
     model.place_error = errors.hypot(max(model.shape) * gain.new_tensor(DIFFUSER_SHIFTS))
