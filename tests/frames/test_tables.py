@@ -77,7 +77,7 @@ def test_labels_follow_their_frames_through_a_slice_and_a_sequence(start, stop, 
     [
         ({"x": range(9)}, "9 rows of labels, but there are 10 frames"),
         ({"x": range(11)}, "11 rows"),
-        ({"frame": range(1, 11), "x": 0}, "count from 0"),
+        ({"frame": range(2, 11), "x": 0}, "count from 0"),
         ({"frame": range(9), "x": 0}, "first frame 9"),
         ({"frame": [0, *range(9)], "x": 0}, "repeated"),
     ],
@@ -85,6 +85,15 @@ def test_labels_follow_their_frames_through_a_slice_and_a_sequence(start, stop, 
 def test_labels_of_other_frames_are_refused(table, cause):
     with pytest.raises(InputError, match=cause):
         read_labels(pd.DataFrame(table), ["x"], load_frames(np.ones((10, 2, 2))))
+
+
+@pytest.mark.parametrize("frames", [load_frames(np.ones((10, 2, 2))), np.array([0, 4, 9])])
+def test_a_table_from_imagej_counts_from_one_and_has_units_in_its_header(frames):
+    table = pd.DataFrame({"Frame": range(1, 11), "Z (um)": np.arange(10) / 7})
+    index = frames if isinstance(frames, np.ndarray) else frames.index
+    np.testing.assert_allclose(read_labels(table, ["z"], frames)[:, 0], index / 7)
+    with pytest.raises(InputError, match="the column"):
+        read_labels(table.assign(**{"z [nm]": 0}), ["z"], frames)
 
 
 @pytest.mark.parametrize("units", ["µm;µm", "[mm];[mm]", "-;-", "(1/s);"])

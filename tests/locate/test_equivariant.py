@@ -126,6 +126,18 @@ def test_drift_in_training_costs_no_precision(travel):
     assert_at_bound(training, PHOTONS)
 
 
+@pytest.mark.parametrize("name", ["photons", "speckle-coherent"])
+def test_vibration_in_training_is_not_counted_in_sigma(name):
+    model = EXACT_MODELS[name]
+    path = np.random.default_rng(2).normal(0, 3 * model.crb(), (2000, 2))
+    training = quick(model.sample(len(path), path))
+    assert [finding.code for finding in training.findings] == ["moving_target"]
+    rms, coverage = scores(training.model, model.sample(len(MOVES), MOVES, seed=1), MOVES)
+    assert rms < 1.2 * model.crb().mean()
+    assert training.held_out_rms == pytest.approx([rms, rms], rel=0.2)
+    assert 0.92 < coverage < 0.98
+
+
 def test_labels_from_a_mirrored_stage_in_millimetres_are_put_on_the_camera():
     stage = GRID @ np.array([[0.8, 0.6], [0.6, -0.8]]) / 1000
     training = quick(PHOTONS.sample(len(GRID), GRID), labels=stage)

@@ -102,3 +102,21 @@ def test_a_users_table_is_matched_by_frame_whatever_its_order(tmp_path):
     assert result.rms == pytest.approx((0.5, 1), rel=0.05)
     with pytest.raises(InputError, match="rows"):
         evaluate_positions(GRID, GRID[1:])
+
+
+def test_rows_that_are_not_confident_are_left_out_and_counted():
+    sure = np.arange(len(GRID)) % 10 > 0
+    table = pd.DataFrame(GRID + NOISE * np.where(sure, 1, 8)[:, None], columns=["x", "y"])
+    result = evaluate_positions(table.assign(confident=sure), GRID)
+    assert (codes(result), result.confident_share) == (["not_confident"], 0.9)
+    assert result.spread == pytest.approx((0.5, 1), rel=0.05)
+    assert result.rms / result.rms_confident == pytest.approx(np.sqrt(0.9 + 6.4), rel=0.1)
+    assert evaluate_positions(table.assign(confident=False), GRID).spread[0] > 1
+
+
+def test_gross_errors_of_a_position_are_counted_in_the_answer():
+    found = GRID + NOISE
+    found[[7, 900]] += 60
+    result = evaluate_positions(found, GRID)
+    assert codes(result) == ["gross_errors"]
+    assert "apart from 2 gross errors in 2,500 rows" in result.summary()[0][1]

@@ -127,3 +127,13 @@ def test_a_bound_on_something_else_or_too_short_a_track_is_refused(tmp_path):
         )
     with pytest.raises(InputError, match="too short"):
         evaluate_positions(Z[:10], parameter="z")
+
+
+def test_one_gross_error_is_counted_and_does_not_become_the_answer():
+    found = Z + np.random.default_rng(1).normal(0, 0.2, len(Z))
+    found[40] += 90
+    labels = pd.DataFrame({"Z (um)": Z})
+    result = evaluate_positions(pd.DataFrame({"z": found, "sigma_z": 0.2}), labels)
+    assert result.summary()[0][1] == "0.20 in z, apart from 1 gross error in 4,200 rows."
+    assert result.rms_confident == pytest.approx(np.hypot(0.2, 90 / len(Z) ** 0.5), rel=0.02)
+    assert [(f.code, "frame 40" in f.message) for f in result.findings] == [("gross_errors", True)]

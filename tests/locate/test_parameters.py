@@ -270,3 +270,20 @@ def test_a_few_small_steps_calibrate_between_them(values):
     assert [finding.code for finding in training.findings] == ["few_values"]
     found = training.model.predict(counts(BEAD(np.full(400, 15.0)), 1))["z"]
     assert [found.mean(), found.std()] == pytest.approx([15, true_bound(BEAD, [15])[0]], abs=2)
+
+
+def test_the_expected_error_of_two_parameters_is_that_of_new_frames():
+    """Folds of so few frames extrapolate at the corners, as the whole calibration need not."""
+    rng = np.random.default_rng(5)
+    modes = rng.normal(size=(6, 6)) + 1j * rng.normal(size=(6, 6))
+    delays = rng.normal(0, [[[8.0]], [[0.6]]], (2, 6, 6))
+
+    def record(points):
+        fields = np.fft.fft2(modes * np.exp(1j * np.tensordot(points, delays, 1)), (24, 24))
+        return counts(5 + 20 * abs(fields) ** 2, len(points))
+
+    sweep = np.column_stack([np.linspace(0, 1, 500), rng.random(500)])
+    training = train_localiser(record(sweep), labels=sweep, parameter="a,b", arch="fit")
+    new = rng.uniform(0.05, 0.95, (300, 2))
+    errors = training.model.predict(record(new))[["a", "b"]].to_numpy() - new
+    assert training.held_out_rms[:2] == pytest.approx(errors.std(axis=0), rel=0.5)

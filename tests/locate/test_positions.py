@@ -73,8 +73,18 @@ def test_a_moving_target_trains_as_well_as_a_still_one(motion, memory):
     kicks = np.random.default_rng(3).normal(0, motion * np.sqrt(1 - memory**2), (2, 1500))
     path, rate = signal.lfilter([1], [1, -memory], kicks), optics.spot(32)
     training = train_localiser(counts(rate(*path - path.mean(axis=1, keepdims=True))))
-    assert "drift" in [finding.code for finding in training.findings]
+    assert [finding.code for finding in training.findings] == ["moving_target"]
     assert_at_bound(training.model, rate)
+
+
+def test_a_dim_trapped_bead_gives_its_variance_once_sigma_is_taken_off():
+    path = np.random.default_rng(4).normal(0, [0.4, 0.6], (2000, 2))
+    frames = counts(optics.spot(24, 250, 1.6, 20)(*path.T))
+    training = train_localiser(frames)
+    found = training.model.predict(frames)
+    assert training.arch == "fit"
+    variance = np.var(found[:2], axis=1) - np.square(found[2:4]).mean(axis=1)
+    assert variance == pytest.approx(path.var(axis=0), rel=0.12)
 
 
 def test_bad_frames_and_a_time_stamp_change_nothing(tmp_path):

@@ -18,7 +18,7 @@ from scatterscope.api.locate import (
 from scatterscope.core.errors import InputError, require_choice, require_range
 from scatterscope.core.output import PathLike, check_output
 from scatterscope.core.results import Result, read_result
-from scatterscope.frames.tables import numbers, read_labels
+from scatterscope.frames.tables import matching_column, numbers, read_labels
 from scatterscope.locate.estimates import Estimates, Record
 from scatterscope.locate.evaluation import Evaluation, evaluate
 from scatterscope.locate.measurement import Measurement, measure
@@ -42,8 +42,8 @@ def _parameters(table: pd.DataFrame, source: Record | None, labels: Values) -> l
     spelling = {name.lower(): name for name in (source or {}).get("parameters", [])}
     if labels is not None and names != _POSITION:
         if isinstance(labels, str | Path | pd.DataFrame):
-            held = as_table(labels, []).columns
-            names = [name for name in names if name in held] or names
+            held = as_table(labels, [])
+            names = [name for name in names if matching_column(held, name)] or names
         elif np.shape(labels)[1:] != (len(names),):
             names = [name for name in names if name not in _POSITION] or names
     return [spelling.get(name, name) for name in names]
@@ -117,7 +117,9 @@ def evaluate_positions(
         source = estimates.source
         on_camera = source is None or estimates.units == [source["unit"]] * 2
         if names == _POSITION and on_camera and "target" not in table.columns:
-            result = evaluate(estimates.values, known, estimates.sigma, source, limit)
+            result = evaluate(
+                estimates.values, known, estimates.sigma, source, limit, estimates.confident
+            )
         else:
             result = measure(estimates, known, limit)
     settings = {"predictions": table.attrs["name"], "columns": columns, "label_scale": label_scale}

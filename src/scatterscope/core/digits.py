@@ -1,6 +1,7 @@
 """Numbers as text, with their units and no more digits than they deserve."""
 
 import math
+import re
 from collections.abc import Iterable
 
 
@@ -34,13 +35,29 @@ def with_interval(value: float, interval: tuple[float, float]) -> tuple[str, str
     """
     low, high = interval
     gaps = [abs(end - value) for end in interval if math.isfinite(end) and end != value]
-    error = min(min(gaps) / 0.3, abs(value) or math.inf) if gaps else None
+    # A value that cannot be told from zero needs no digits of its own.
+    size = math.inf if low < 0 < high or not value else abs(value)
+    error = min(min(gaps) / 0.3, size) if gaps else None
     return number(value, error), f"{number(low, error)} to {number(high, error)}"
 
 
 def unit_symbol(unit: str) -> str:
     """A stored unit, as it is shown."""
     return "µm" if unit == "um" else unit
+
+
+def bare_name(name: str) -> str:
+    """A column's name without the unit that ends it, as in "Z (um)" or "z [nm]"."""
+    return re.sub(r"(?<=\S)\s*(\([^()]*\)|\[[^][]*\])$", "", name)
+
+
+def name_with_unit(name: str, unit: str | None) -> str:
+    """As in "z (µm)", also for a `name` that already ends with that unit."""
+    if not unit:
+        return name
+    bare, symbol = bare_name(name), unit_symbol(unit)
+    repeats = unit_symbol(name[len(bare) :].strip(" ()[]").replace("μ", "µ")) == symbol
+    return f"{bare if repeats else name} ({symbol})"
 
 
 def listing(parts: Iterable[str]) -> str:

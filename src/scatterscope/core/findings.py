@@ -19,7 +19,7 @@ CODES = {
         background_rescaled blank_frames brightness_counts brightness_is_signal brightness_varies
         coarse_step condition_not_numeric correlated_frames correlations_unseen dead_pixels
         decay_unresolved detail_unresolved drift dropped_frames faint_targets few_frames few_values
-        forward_model_rejected half_turn_unknown half_written_frames ica_not_converged
+        forward_model_rejected gross_errors half_turn_unknown half_written_frames ica_not_converged
         incomplete_recording labels_unchecked no_curve no_target_bounds no_test_groups
         noise_floor_removed not_confident not_decorrelated not_gamma offset_uncertain one_way_scan
         pairs_left_out preparation_unknown repeated_frames saturation sequence_unchecked shrinkage

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from scatterscope.core.digits import bare_name
 from scatterscope.core.errors import InputError, require_choice
 from scatterscope.core.guard import note_inputs
 from scatterscope.core.output import PathLike
@@ -165,10 +166,19 @@ def read_table(source: Table) -> pd.DataFrame:
     return table
 
 
+def matching_column(table: pd.DataFrame, name: str) -> str | None:
+    """The column called `name`, or else the only one that adds a unit to it, as "Z (um)" does."""
+    if _key(name) in table.columns:
+        return _key(name)
+    matches = [column for column in table.columns if bare_name(column) == _key(name)]
+    return matches[0] if len(matches) == 1 else None
+
+
 def find_column(table: pd.DataFrame, name: str) -> str:
     """The column of a `read_table` table that the user means by `name`."""
-    require_choice(f"{table.attrs['name']}: the column", _key(name), table.columns)
-    return _key(name)
+    column = matching_column(table, name) or _key(name)
+    require_choice(f"{table.attrs['name']}: the column", column, table.columns)
+    return column
 
 
 def _to_float(cell: str) -> float:
@@ -257,8 +267,9 @@ def read_labels(
     """The (frame, parameter) float64 values of `columns` for each of `frames`.
 
     `frames` are prepared frames, or their original numbers. A `frame` column says which frame a
-    row is for, counting from 0. Without one, the table has a row for each frame of the file, of
-    the stream or selection, or of the slice. Without a table, `columns` are the file's own axes.
+    row is for, counting from 0, or from 1 if it lists all N frames as 1 to N. Without one, the
+    table has a row for each frame of the file, of the stream or selection, or of the slice. Without
+    a table, `columns` are the file's own axes.
     """
     if source is None:
         if not isinstance(frames, PreparedFrames):
@@ -277,6 +288,9 @@ def read_labels(
             listings.append(np.arange(len(table)))
     if "frame" in table.columns:
         listed = frame_numbers(table)
+        count = total or (index.max() + 1 if index.min() == 0 else 0)
+        if listed.min() == 1 and listed.max() == len(listed) == count:
+            listed = listed - 1
         if total is not None and listed.max() >= total:
             raise InputError(
                 f"{name}: lists frame {listed.max()}, but the {total:,} frames count from 0 to "

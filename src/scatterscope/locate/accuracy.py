@@ -12,12 +12,15 @@ import pandas as pd
 from scipy import stats
 
 from scatterscope.core.errors import InputError
+from scatterscope.core.findings import Finding
 from scatterscope.locate.response import bends, mean_response
 from scatterscope.stats.correlation import correlation_times
 
 FEWEST_FRAMES = 20
 #: An outlier lies this many robust spreads from the mean, along x or y.
 OUTLIER = 4.0
+#: A gross error is this many times the typical one, and its own σ. Noise does not reach so far.
+GROSS = 10.0
 _FOLDS = 20
 _CELLS = 5
 
@@ -58,6 +61,30 @@ def _outliers(residuals: np.ndarray) -> np.ndarray:
     # Estimates in whole pixels may agree in most frames, which leaves no robust spread.
     spread = np.where((robust := _robust(residuals)) > 0, robust, residuals.std(0))
     return (np.abs(residuals - np.median(residuals, axis=0)) > OUTLIER * spread).any(axis=1)
+
+
+def gross_errors(errors: np.ndarray, sigma: np.ndarray | None) -> np.ndarray:
+    """Which rows of (row, parameter) `errors` hold a gross one."""
+    # Not the median: that of estimates in whole steps may be zero.
+    typical = np.quantile(np.abs(errors), 0.9, axis=0) / stats.norm.ppf(0.95)
+    typical = np.where(typical > 0, typical, np.inf)
+    return (np.abs(errors) > GROSS * np.fmax(typical, 0 if sigma is None else sigma)).any(axis=1)
+
+
+def gross_count(count: int, rows: int) -> str:
+    return f"{count:,} gross error{'s' * (count != 1)} in {rows:,} rows"
+
+
+def gross_findings(gross: np.ndarray, frames: np.ndarray | None = None) -> list[Finding]:
+    """Of the rows that are `gross`, in the `frames` with these numbers."""
+    where = np.unique(frames[gross]) if frames is not None else []
+    named = ", ".join(map(str, where[:8])) + ", …" * (len(where) > 8)
+    message = (
+        f"Found {gross_count(int(gross.sum()), len(gross))}, over {GROSS:g} times the typical error"
+        + f" (frame {named})" * bool(named)
+        + ". The rms error and the spread include them. Check those rows and their labels."
+    )
+    return [Finding("gross_errors", message)] * bool(gross.any())
 
 
 def _measure(

@@ -10,7 +10,14 @@ import pandas as pd
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.core.results import DETAIL, Result
-from scatterscope.locate.accuracy import FEWEST_FRAMES, OUTLIER, assess
+from scatterscope.locate.accuracy import (
+    FEWEST_FRAMES,
+    OUTLIER,
+    assess,
+    gross_count,
+    gross_errors,
+    gross_findings,
+)
 from scatterscope.locate.estimates import UNIT_ADVICE, Record, per_pixel
 from scatterscope.locate.response import Affine, directions
 from scatterscope.locate.wording import beside_bound, listed, shares, with_intervals
@@ -25,7 +32,8 @@ class Evaluation(Result):
 
     `spread` and `robust_spread` are corrected for the estimator's `slope`. `bias` is the mean
     error, and `rms_bias` that of each position, as an rms over positions. `coverage` is the share
-    of errors within 1.96 σ. `affine` maps the labels, as given, to the estimates.
+    of errors within 1.96 σ. `affine` maps the labels, as given, to the estimates. `rms` is over
+    all `frames`, and the rest over the confident ones, unless those are too few to grade.
     """
 
     kind: ClassVar[str] = "localisation"
@@ -33,6 +41,7 @@ class Evaluation(Result):
 
     unit: str | None
     frames: int
+    confident_share: float
     spread: np.ndarray
     robust_spread: np.ndarray
     uncorrected_spread: np.ndarray
@@ -40,6 +49,8 @@ class Evaluation(Result):
     bias: np.ndarray
     rms_bias: np.ndarray
     rms: np.ndarray
+    rms_confident: np.ndarray
+    gross_errors: int
     outlier_rate: float
     coverage: np.ndarray | None
     crb: np.ndarray | None
@@ -58,10 +69,17 @@ class Evaluation(Result):
         )
 
     def summary(self) -> list[tuple[str, str]]:
-        spread = listed("xy", self.spread, [self.unit] * 2)
+        units, graded = [self.unit] * 2, len(self.table)
+        answer = listed("xy", self.spread, units) + beside_bound(self.spread_over_crb)
+        if self.gross_errors:
+            answer = (
+                f"{listed('xy', self.robust_spread, units)}, apart from "
+                f"{gross_count(self.gross_errors, graded)}. With all rows it is {answer}"
+            )
+        frames = f"{graded:,}" + f" confident ones of {self.frames:,}," * (graded < self.frames)
         rows = [
-            ("Precision in one frame", f"{spread}{beside_bound(self.spread_over_crb)}."),
-            ("Frames", f"{self.frames:,} at {len(self.positions)} positions; 95% intervals follow"),
+            ("Precision in one frame", f"{answer}."),
+            ("Frames", f"{frames} at {len(self.positions)} positions; 95% intervals follow"),
             ("Spread at one position", self._pair("spread")),
             ("The same without outliers", self._pair("robust_spread")),
         ]
@@ -72,7 +90,8 @@ class Evaluation(Result):
             ]
         low, high = self.intervals["outlier_rate"]
         rows += [
-            ("Rms error", self._pair("rms")),
+            ("Rms error", self._pair("rms_confident")),
+            *[("With the other rows", self._pair("rms"))] * (graded < self.frames),
             ("Mean error", self._pair("bias")),
             ("Systematic error, rms", self._pair("rms_bias")),
             ("Slope against the labels", self._pair("slope", False)),
@@ -85,7 +104,11 @@ class Evaluation(Result):
 
 
 def _align(
-    estimates: np.ndarray, labels: np.ndarray, affine: Affine, source: Record | None
+    estimates: np.ndarray,
+    labels: np.ndarray,
+    kept: np.ndarray,
+    affine: Affine,
+    source: Record | None,
 ) -> tuple[np.ndarray, bool, list[Finding]]:
     """The labels on the camera's axes, and whether their scale is independent of the estimates."""
     true, findings, trusted = labels @ affine.turn.T if affine.turned else labels, [], True
@@ -115,8 +138,9 @@ def _align(
             "shrinkage, and the spread raised to match. " + UNIT_ADVICE
         )
         findings.append(Finding("shrinkage", message))
-    offset = (estimates - true).mean(0)
-    if np.linalg.norm(offset) > 3 * (estimates - true).std(0).max():
+    errors = (estimates - true)[kept]
+    offset = errors.mean(0)
+    if np.linalg.norm(offset) > 3 * errors.std(0).max():
         message = (
             "The estimates are offset from the labels by x {:.4g}, y {:.4g}. That was taken for a "
             "different zero, and left out of the bias and the rms error.".format(*offset)
@@ -200,21 +224,40 @@ def _with_motion(
     return crb * factor, interval * factor[:, None], [Finding("bound_with_motion", message)]
 
 
+def _graded(confident: np.ndarray) -> tuple[np.ndarray, list[Finding]]:
+    """The rows to grade: the confident ones, or all if those are too few."""
+    enough = confident.sum() >= FEWEST_FRAMES
+    message = f"{np.sum(~confident):,} of {len(confident):,} rows are not confident. " + (
+        "They were left out, except from the rms error with the other rows."
+        if enough
+        else "That leaves too few, so all rows were graded."
+    )
+    findings = [Finding("not_confident", message)] * bool(confident.mean() < 0.99)
+    return confident | ~enough, findings
+
+
 def evaluate(
     estimates: np.ndarray,
     labels: np.ndarray,
     sigma: np.ndarray | None = None,
     source: Record | None = None,
     bound: Record | None = None,
+    confident: np.ndarray | None = None,
 ) -> Evaluation:
     """Grade (frame, 2) estimates. `source` is the record of their making, `bound` the bound's."""
     if len(labels) < FEWEST_FRAMES:
         raise InputError(
             f"{len(labels)} frames are too few to grade. Give at least {FEWEST_FRAMES}."
         )
-    affine = Affine.fit(estimates, labels)
-    true, trusted, findings = _align(estimates, labels, affine, source)
-    accuracy = assess(estimates, true)
+    confident = np.ones(len(labels), bool) if confident is None else confident
+    kept, doubts = _graded(confident)
+    affine = Affine.fit(estimates[kept], labels[kept])
+    true, trusted, findings = _align(estimates, labels, kept, affine, source)
+    every = assess(estimates, true)
+    estimates, true, sigma = estimates[kept], true[kept], sigma if sigma is None else sigma[kept]
+    accuracy = every if kept.all() else assess(estimates, true)
+    gross = gross_errors(estimates - true, sigma)
+    findings += doubts + gross_findings(gross)
     # A slope is known only along an axis on which the target moved.
     measured = np.linalg.norm(directions(true), axis=0) > 0.7
     if not measured.all():
@@ -225,7 +268,10 @@ def evaluate(
         )
         findings.append(Finding("slope_unknown", message))
     crb = crb_interval = ratio = None
-    intervals = dict(accuracy.intervals)
+    intervals = accuracy.intervals | {
+        "rms_confident": accuracy.intervals["rms"],
+        "rms": every.intervals["rms"],
+    }
     if bound is not None:
         crb, crb_interval, notes = _bound(bound, source)
         crb, crb_interval, moved = _with_motion(
@@ -247,11 +293,16 @@ def evaluate(
                 "trained on, the estimates lock to the test positions, or the bound is too high."
             )
             findings.append(Finding("beats_bound", message))
-    figures: dict[str, Any] = accuracy.overall
+    figures: dict[str, Any] = accuracy.overall | {
+        "rms_confident": accuracy.overall["rms"],
+        "rms": every.overall["rms"],
+    }
     columns = ["true_x", "true_y", "x", "y", "residual_x", "residual_y"]
     return Evaluation(
         unit=(source or bound or {}).get("unit"),
-        frames=len(true),
+        frames=len(labels),
+        confident_share=float(confident.mean()),
+        gross_errors=int(gross.sum()),
         **figures,
         coverage=None if sigma is None else (np.abs(estimates - true) <= 1.96 * sigma).mean(0),
         crb=crb,

@@ -11,7 +11,7 @@ from scatterscope.core.digits import listing
 from scatterscope.core.errors import InputError
 from scatterscope.core.findings import Finding
 from scatterscope.core.results import DETAIL, Result
-from scatterscope.locate.accuracy import FEWEST_FRAMES
+from scatterscope.locate.accuracy import FEWEST_FRAMES, gross_count, gross_errors, gross_findings
 from scatterscope.locate.estimates import UNIT_ADVICE, Estimates, Record, row_bounds
 from scatterscope.locate.wording import beside_bound, listed, shares, with_intervals
 from scatterscope.stats.blocks import BLOCKS
@@ -28,7 +28,8 @@ class Measurement(Result):
 
     `rms` is over all rows with a value, and the rest over the confident ones. `spread` leaves out
     what the rows of one label share, and is corrected for the `slope`. The ratios to the bound take
-    each row's own bound. `curve` has the figures along each parameter.
+    each row's own bound. `typical` is the rms without the `gross_errors`. `curve` has the figures
+    along each parameter.
     """
 
     kind: ClassVar[str] = "measurement"
@@ -40,12 +41,15 @@ class Measurement(Result):
     confident_share: float
     rms: np.ndarray
     rms_confident: np.ndarray
+    typical: np.ndarray
+    gross_errors: int
     spread: np.ndarray
     bias: np.ndarray
     slope: np.ndarray
     coverage: np.ndarray | None
     crb: np.ndarray | None
     rms_over_crb: np.ndarray | None
+    typical_over_crb: np.ndarray | None
     spread_over_crb: np.ndarray | None
     intervals: dict[str, np.ndarray]
     curve: list[dict[Any, Any]]
@@ -58,11 +62,15 @@ class Measurement(Result):
         return with_intervals(self.parameters, getattr(self, name), intervals, units)
 
     def summary(self) -> list[tuple[str, str]]:
-        error = listed(self.parameters, self.rms_confident, self.units)
-        ratio = beside_bound(self.rms_over_crb, "each row's own bound")
+        error = listed(self.parameters, self.typical, self.units)
+        ratio = beside_bound(self.typical_over_crb, "each row's own bound")
+        if self.gross_errors:
+            graded = len(self.table) // len(self.parameters)
+            ratio += f", apart from {gross_count(self.gross_errors, graded)}"
         rows = [
             ("Error in one frame", f"{error}{ratio}."),
             ("Frames", f"{self.frames:,}; {self.confident_share:.1%} of the rows are confident"),
+            *[("Without gross errors", self._row("typical"))] * bool(self.gross_errors),
             ("Rms error", self._row("rms_confident")),
             *[("With the other rows", self._row("rms"))] * (self.confident_share < 1),
             ("Spread at one value", self._row("spread")),
@@ -136,7 +144,7 @@ def _findings(estimates: Estimates, slope: np.ndarray, ratios: np.ndarray | None
     if sure < 0.99 * estimates.rows:
         message = (
             f"{estimates.rows - sure:,} of {estimates.rows:,} rows are empty or not confident. "
-            "Only the rms error counts those that have a value."
+            "They were left out, except from the rms error with the other rows."
         )
         findings.append(Finding("not_confident", message))
     if fixed := listing(np.array(estimates.parameters)[np.isnan(slope)]):
@@ -173,13 +181,16 @@ def measure(estimates: Estimates, labels: np.ndarray, bound: Record | None) -> M
         (np.nan * labels, []) if bound is None else row_bounds(estimates, labels, bound)
     )
     limits = limits[sure]
-    series = {"rms_confident": errors, "spread": deviations}
+    gross = gross_errors(errors, sigma)
+    typical = np.where(gross[:, None], np.nan, errors)
+    series = {"rms_confident": errors, "typical": typical, "spread": deviations}
     bound = bound if np.isfinite(limits).any() else None
     if bound is not None:
         series |= {"rms_over_crb": errors / limits, "spread_over_crb": deviations / limits}
+        series["typical_over_crb"] = typical / limits
     pairs = {name: _rms(values, frame) for name, values in series.items()}
     pairs["rms"] = _rms(estimates.values - labels, estimates.frame)
-    figures: dict[str, Any] = dict.fromkeys(["rms_over_crb", "spread_over_crb"])
+    figures: dict[str, Any] = dict.fromkeys(["rms_over_crb", "typical_over_crb", "spread_over_crb"])
     figures |= {name: pair[0] for name, pair in pairs.items()}
     intervals = {name: pair[1] for name, pair in pairs.items()}
     columns = {
@@ -205,6 +216,7 @@ def measure(estimates: Estimates, labels: np.ndarray, bound: Record | None) -> M
         frames=len(estimates.frames),
         confident_share=float(sure.sum() / estimates.rows),
         **figures,
+        gross_errors=int(gross.sum()),
         bias=errors.mean(axis=0),
         slope=slope,
         coverage=None if estimates.sigma is None else (np.abs(errors) <= 1.96 * sigma).mean(axis=0),
@@ -212,6 +224,10 @@ def measure(estimates: Estimates, labels: np.ndarray, bound: Record | None) -> M
         intervals=intervals,
         curve=stacked({name: _curve(table) for name, table in tables.items()}).to_dict("records"),
         table=stacked(tables),
-        findings=(*findings, *_findings(estimates, slope, intervals.get("spread_over_crb"))),
+        findings=(
+            *findings,
+            *gross_findings(gross, frame),
+            *_findings(estimates, slope, intervals.get("spread_over_crb")),
+        ),
         preparation=estimates.source["preparation"] if estimates.source else {},
     )

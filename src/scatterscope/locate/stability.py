@@ -141,10 +141,13 @@ def assess_stability(
     slow = (low * np.sqrt(lags[:, None] / lags[0]) > 2 * allan[0]).any(axis=0)
     rises = slow & (low[-1] > high[best, each])
     if rises.any():
-        where = listed(
-            np.array(names)[rises].tolist(), map("{:,}".format, lags[best][rises] * step)
+        advice = (
+            f"{name} over more than {lag:,} frames" if lag > 1 else f"{name} at all"
+            for name, lag in zip(np.array(names)[rises], lags[best][rises] * step, strict=True)
         )
-        message = f"The values drift or wander, so average no more frames than {where}."
+        message = (
+            f"The values drift or wander, so it does not help to average {', or '.join(advice)}."
+        )
         findings.append(Finding("drift", message))
     if (slow := slow & ~rises).any():
         message = (

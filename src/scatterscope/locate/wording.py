@@ -1,9 +1,12 @@
-"""Values of named parameters as text."""
+"""Values of named parameters as text, and the findings that several modules word alike."""
 
 import math
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from scatterscope.core.digits import listing, number, unit_symbol, with_interval
+from scatterscope.core.findings import Finding
 
 
 def unit_text(unit: str | None) -> str:
@@ -50,3 +53,16 @@ def beside_bound(ratios: Iterable[float] | None, bound: str = "the bound") -> st
 
 def shares(names: Sequence[str], values: Iterable[float]) -> str:
     return listed(names, [f"{share:.0%}" for share in values])
+
+
+def recentred(path: np.ndarray, moves: str) -> Finding:
+    """For a target that followed a (frame, axis) `path` in training, whose rms is `moves`."""
+    time = np.linspace(-1, 1, len(path))
+    trend = np.outer(time, time @ (path - path.mean(axis=0)) / (time @ time))
+    message = (
+        f"During the training frames the target {{}} by {moves}, rms. They were re-centred, and "
+        "zero is its mean position."
+    )
+    if trend.var(axis=0).sum() > path.var(axis=0).sum() / 2:
+        return Finding("drift", message.format("drifted"), "note")
+    return Finding("moving_target", message.format("moved"))

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from scatterscope.bound.result import BoundResult
-from scatterscope.core.digits import number, unit_symbol, with_interval
+from scatterscope.core.digits import name_with_unit, number, unit_symbol, with_interval
 from scatterscope.report.page import write_report
 from scatterscope.report.plot import Plot, literal, map_plot
 
@@ -28,8 +28,8 @@ METHODS = {
 }
 
 
-def _unit(result: BoundResult, index: int = 0) -> str:
-    return literal(unit_symbol(result.units[index]))
+def _unit(result: BoundResult) -> str:
+    return literal(unit_symbol(result.units[0]))
 
 
 def _curve(result: BoundResult) -> list[Plot]:
@@ -53,7 +53,9 @@ def _curve(result: BoundResult) -> list[Plot]:
         axes.fill_between(first["at"], first["low"], first["high"], color="C0", alpha=0.25)
         axes.plot(first["at"], first["crb"], ".-", color="C0", label=first["target"][0])
         every = pd.concat(tables)["crb"]
-        axes.set(xlabel=f"{literal(name)} ({_unit(result)})", ylabel=f"bound ({_unit(result)})")
+        axes.set(
+            xlabel=literal(name_with_unit(name, result.units[0])), ylabel=f"bound ({_unit(result)})"
+        )
         if every.max() > 5 * every.min():
             axes.set(yscale="log", ylim=(every.min() / 1.5, every.max() * 1.5))
         else:
@@ -72,15 +74,15 @@ def _curve(result: BoundResult) -> list[Plot]:
 
 def _target_table(result: BoundResult) -> pd.DataFrame:
     rows = []
-    for place, target in enumerate(result.targets, 1):
+    for place, target in enumerate(result.targets):
         row = {"Target": str(place), "x (px)": f"{target.x:.1f}", "y (px)": f"{target.y:.1f}"}
         for index, name in enumerate(result.parameters):
-            unit, crb = unit_symbol(result.units[index]), target.crb[index]
+            label, crb = name_with_unit(name, result.units[index]), target.crb[index]
             ends = target.crb_interval[index]
             text = "{} ({})".format(*with_interval(crb, ends)) if crb and ends else number(crb)
-            row[f"Bound on {name} ({unit}), with 95% interval"] = text
+            row[f"Bound on {label}, with 95% interval"] = text
             if target.motion is not None:
-                row[f"Rms motion in {name} ({unit})"] = number(target.motion[index], digits=2)
+                row[f"Rms motion in {label}"] = number(target.motion[index], digits=2)
         rows.append(row)
     return pd.DataFrame(rows)
 
@@ -99,7 +101,7 @@ def _numbered(plot: Plot, result: BoundResult) -> Plot:
 
     def paint(axes: Axes) -> None:
         plot.painter(axes)
-        for row, target in enumerate(result.targets, 1):
+        for row, target in enumerate(result.targets):
             place = target.x, target.y
             axes.annotate(str(row), place, (4, 4), textcoords="offset points", color="w", size=8)
 
@@ -121,7 +123,8 @@ def _ellipse(result: BoundResult) -> list[Plot]:
         axes.plot(first, second, color="C0", label="39% of estimates")
         axes.plot(2.448 * first, 2.448 * second, "--", color="C0", label="95% of estimates")
         xlabel, ylabel = (
-            f"error in {literal(result.parameters[i])} ({_unit(result, i)})" for i in known[:2]
+            literal(f"error in {name_with_unit(result.parameters[i], result.units[i])}")
+            for i in known[:2]
         )
         axes.set(xlabel=xlabel, ylabel=ylabel)
         if names == ["x", "y"]:

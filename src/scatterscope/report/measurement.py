@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from scatterscope.core.digits import name_with_unit
 from scatterscope.locate.measurement import Measurement
-from scatterscope.locate.wording import unit_text
 from scatterscope.report.plot import Plot, literal
 
 _MOST_POINTS, _MOST_STRETCHES = 20_000, 25
@@ -15,7 +15,7 @@ _MOST_POINTS, _MOST_STRETCHES = 20_000, 25
 
 def in_unit(name: str, unit: str | None) -> str:
     """An axis label."""
-    return literal(f"{name} ({unit_text(unit)})" if unit else name)
+    return literal(name_with_unit(name, unit))
 
 
 def file_name(kind: str, names: list[str], index: int) -> str:

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullLocator
+from matplotlib.ticker import AutoLocator, LogLocator, NullLocator, ScalarFormatter
 
 from scatterscope.report.sheet import Sheet
 
@@ -36,6 +36,7 @@ class Plot:
         self.painter(axes)
         for axis in (axes.xaxis, axes.yaxis):
             _plain_logarithms(axis)
+            _whole_values(axis)
         return axes
 
     def _repr_png_(self) -> bytes:
@@ -52,6 +53,16 @@ def _plain_logarithms(axis: Axis) -> None:
         )
         axis.set_major_formatter("{x:g}")
         axis.set_minor_locator(NullLocator())
+
+
+def _whole_values(axis: Axis) -> None:
+    """Ticks such as 780.245, and not 0.045 with an offset in the corner. Long ones get room."""
+    formatter, locator = axis.get_major_formatter(), axis.get_major_locator()
+    if isinstance(formatter, ScalarFormatter):
+        formatter.set_useOffset(False)
+        ends = axis.get_view_interval()
+        if isinstance(locator, AutoLocator) and np.abs(ends).max() > 100 * np.ptp(ends):
+            locator.set_params(nbins=5)
 
 
 def literal(text: object) -> str:

@@ -29,11 +29,13 @@ from scatterscope.locate.fit.recordings import (
     tells_labels,
 )
 from scatterscope.locate.fit.training import TrainedFit
-from scatterscope.locate.folds import FEWEST_PLANES, folds
+from scatterscope.locate.folds import FEWEST_PLANES, FOLDS, folds
 from scatterscope.locate.presets import AUTO, FIT, REGRESSOR, REGRESSORS
 from scatterscope.locate.regression import FEWEST_SAMPLES
 from scatterscope.locate.training import Training
+from scatterscope.locate.wording import listed
 from scatterscope.scene.scan import far_labels
+from scatterscope.scene.surface import inverse_root
 
 FEWEST_LABELLED = 8
 #: Errors of this share of the labels' spread say that an estimator may be missing the signal.
@@ -85,19 +87,42 @@ def _travel(request: Request, trained: TrainedFit, name: str) -> list[Finding]:
     if not fitter.precision.travel.any():
         return []
     ends = fitter.precision.travel * np.ptp(fitter.response.surface.limits) / 2
+    matters = ends > np.median(trained.sigma[:, -2:], axis=0)
+    axes = np.array(["x", "y"])[matters].tolist()
     message = (
-        "The image moves sideways as {} changes. In a scan that runs one way, drift cannot be told "
-        "from a tilted axis, so σ allows for it: up to {:.2g} pixels in x and {:.2g} in y, at the "
-        "ends of the range. For x and y as precise as the light allows, scan up and then down."
-    ).format(name, *ends * request.frames.bin)
-    matters = (ends > np.median(trained.sigma[:, -2:], axis=0)).any()
-    return [Finding("one_way_scan", message)] * bool(matters)
+        f"The image moves sideways as {name} changes. In a scan that runs one way, drift cannot be "
+        "told from a tilted axis, so σ allows for it: up to "
+        f"{listed(axes, ends[matters] * request.frames.bin, ['pixels'] * 2)}, at the ends of the "
+        "range. For x and y as precise as the light allows, scan up and then down."
+    )
+    return [Finding("one_way_scan", message)] * bool(axes)
+
+
+def _whole_over_fold(trained: TrainedFit, labels: np.ndarray) -> np.ndarray:
+    """For each held-out frame, the error of the whole calibration's response over its fold's.
+
+    A response adds its leverage h to the frame's own variance of 1. With several parameters a fold
+    leaves holes and corners bare, where h is far above that of the whole.
+    """
+    response, ratios = trained.fitter.response, np.ones(len(labels))
+    if 1 < response.parameters == labels.shape[1]:
+        basis, fold = response.surface.basis(labels), folds(labels)
+
+        def variance(known: np.ndarray) -> np.ndarray:
+            root = inverse_root(basis[known & ~trained.stray])
+            return 1 + np.square(basis @ root).sum(axis=1)
+
+        whole = variance(np.ones(len(labels), bool))
+        for number in range(FOLDS):
+            ratios = np.where(fold == number, whole / variance(fold != number), ratios)
+    return np.sqrt(ratios.clip(max=1))[trained.rows, None]
 
 
 def _fit(request: Request, labels: np.ndarray, units: Units) -> tuple[_Candidate, TrainedFit]:
     trained = fit_labelled(request.frames, labels, request.statics, request.recipe.whole_scene)
     true, found = labels[trained.rows], trained.values[:, : len(units)]
-    errors = np.column_stack([found - true, trained.sigma[:, len(units) :]])
+    errors = (found - true) * _whole_over_fold(trained, labels)
+    errors = np.column_stack([errors, trained.sigma[:, len(units) :]])
     fitter, findings = with_range(request, trained.fitter), left_out(request.frames, trained)
     findings += _travel(request, trained, next(iter(units)))
     close, alike = trained.close, ""

@@ -25,13 +25,16 @@ from scatterscope.locate.labelling import converted
 from scatterscope.locate.presets import AUTO, FIT
 from scatterscope.locate.response import Affine
 from scatterscope.locate.training import Training, require_trainable
-from scatterscope.locate.wording import listed
+from scatterscope.locate.wording import listed, recentred
 from scatterscope.scene.at_rest import find_scenes
 from scatterscope.scene.unknowns import SMALLEST_IMAGE
 
 FEWEST_AT_REST = 20
 #: A target that is fainter than this many σ is better found by a posterior than by its peak.
 _FAINT = 12
+#: From this many σ on, no peak of independent noise outdoes the target. If that vibrates, the fit
+#: is then the better, since a network must learn from positions that it has guessed.
+_UNRIVALLED = 7
 
 
 def _position_fit(
@@ -68,11 +71,7 @@ def _position_fit(
         moves = listed(
             "xy", motion * frames.bin * request.scale.per_pixel, [request.scale.unit] * 2
         )
-        message = (
-            f"During the training frames the target moved by {moves}, rms. They were re-centred, "
-            "and zero is its mean position."
-        )
-        findings.append(Finding("drift", message, "note"))
+        findings.append(recentred(trained.shifts[np.isfinite(trained.shifts).all(axis=1)], moves))
     if sharp := seen[0].too_sharp() or seen[0].frames.view.stride > 1:
         message = (
             "The target's image changes within about a pixel, so errors may depend on its place "
@@ -107,7 +106,8 @@ def train_position(request: Request, positions: np.ndarray | None) -> Training:
     fitter, none = with_range(request, trained.fitter), np.zeros((1, 0))
     findings += left_out(frames, trained)
     fitted = calibrated_result(request, fitter, none, {}, root_mean_square(trained.sigma), findings)
-    clear = fitter.precision.signal >= _FAINT
+    vibrates = near_the_bound(trained) and any(f.code == "moving_target" for f in findings)
+    clear = fitter.precision.signal >= (_UNRIVALLED if vibrates else _FAINT)
     if (
         not can_learn
         or len(fitter.response.maps) + trained.faint > 1
@@ -115,12 +115,9 @@ def train_position(request: Request, positions: np.ndarray | None) -> Training:
     ):
         return fitted
     learned = request.network(positions)
+    # The fit's σ leaves out the gross errors of a faint target and the aliasing of a sharp one.
+    if not (suits and clear):
+        return learned
     errors = {result.arch: result.held_out_rms for result in (fitted, learned)}
-    better = (
-        fitted
-        if suits
-        and clear
-        and root_mean_square(errors[FIT]) < CLEARLY * root_mean_square(learned.held_out_rms)
-        else learned
-    )
-    return dataclasses.replace(better, candidates=errors)
+    ahead = root_mean_square(errors[FIT]) < CLEARLY * root_mean_square(learned.held_out_rms)
+    return dataclasses.replace(fitted if ahead else learned, candidates=errors)

@@ -1,4 +1,4 @@
-"""Training the equivariant network: the closed form, drift, learned features, and calibration."""
+"""Training the equivariant network: the closed form, motion, learned features, and calibration."""
 
 import math
 from typing import TYPE_CHECKING
@@ -27,9 +27,11 @@ from scatterscope.locate.equivariant.matched import (
 )
 from scatterscope.locate.equivariant.network import Equivariant
 from scatterscope.locate.equivariant.shapes import Shapes
+from scatterscope.locate.equivariant.vibration import vibration
 from scatterscope.locate.estimator import Recipe, Run, Trained
 from scatterscope.locate.examples import Examples, gather, spread_out
 from scatterscope.locate.presets import DEFAULT
+from scatterscope.locate.wording import listed, recentred
 
 if TYPE_CHECKING:
     from scatterscope.learn.loop import History
@@ -41,6 +43,7 @@ _ROUNDING = 12**-0.5
 _MOST_STATIC = 0.02
 #: An error from static pattern, over σ, that is not worth a finding.
 _TOLERABLE = 0.3
+_DRIFT_ROUNDS, _MOST_ROUNDS = 3, 9
 _FEW, _FEWEST_TO_LEARN = 1_000, 2_000
 _DEFAULT_EPOCHS, _MOST_STEPS = 8, 1_200
 #: Learned features must lower the loss by this much, which is 0.5% of the error.
@@ -151,23 +154,27 @@ def _calibrate(network: Equivariant, held_out: Examples) -> torch.Tensor:
 
 
 def _centre_and_match(
-    examples: Examples, split: Split, fixed: Fixed, layout: Layout, at_rest: bool
+    examples: Examples, split: Split, fixed: Fixed, layout: Layout, at_rest: bool, seed: int
 ) -> tuple[Matched, np.ndarray, bool, torch.Tensor]:
-    """The closed form, the target's image and its kind, and each example's drift, now undone."""
-    drift = torch.zeros_like(examples.positions)
-    for attempt in range(4):
+    """The closed form, the target's image and its kind, and each example's motion, now undone."""
+    path, vibrates = torch.zeros_like(examples.positions), False
+    for attempt in range(_MOST_ROUNDS + 1):
         image, bright = target_image(examples, split[0], fixed, layout)
-        matched = match(examples, split, fixed, Shapes.of(image).on(drift.device))
-        if attempt == 3 or not at_rest:
+        matched = match(examples, split, fixed, Shapes.of(image).on(path.device))
+        if attempt == _MOST_ROUNDS or not at_rest:
             break
-        # A path that was followed in whole pixels leaves fractions to find.
-        offsets = slow_drift(examples, matched, attempt == 0 and bool(layout.positions.any()))
+        offsets = None
+        if not vibrates and attempt < _DRIFT_ROUNDS:
+            # A path that was followed in whole pixels leaves fractions to find.
+            offsets = slow_drift(examples, matched, attempt == 0 and bool(layout.positions.any()))
+        if offsets is None:
+            offsets, vibrates = vibration(examples, matched, vibrates, seed + attempt), True
         if offsets is None:
             break
-        drift += offsets
+        path += offsets
         examples.positions.add_(offsets)
         examples.recentre()
-    return matched, image, bright, drift
+    return matched, image, bright, path
 
 
 def train_equivariant(
@@ -179,18 +186,15 @@ def train_equivariant(
     split, cell, findings = examples.split(), frames.bin * layout.pool, []
     sample = examples.maps[spread_out(split[0], 1000)]
     fixed = Fixed(["root", "log", "texture"]).to(fit.target).adapt(sample, layout.ground)
-    matched, image, bright, drift = _centre_and_match(
-        examples, split, fixed, layout, positions is None
+    matched, image, bright, path = _centre_and_match(
+        examples, split, fixed, layout, positions is None, seed
     )
-    drift = drift.cpu()
+    path = path.cpu()
     if positions is None:
-        drift += torch.from_numpy(layout.positions / cell)[examples.time.cpu()]
-    if (travel := float(np.ptp(drift.numpy(), axis=0).max())) > matched.sigma / 2:
-        message = (
-            f"The target drifted by {travel * cell:.2g} pixels during the training frames. They "
-            "were re-centred, and zero is its mean position."
-        )
-        findings.append(Finding("drift", message, "note"))
+        path += torch.from_numpy(layout.positions / cell)[examples.time.cpu()]
+    if np.ptp(path.numpy(), axis=0).max() > matched.sigma / 2:
+        moves = listed("xy", path.std(0).numpy() * cell, ["pixels"] * 2)
+        findings.append(recentred(path.numpy(), moves))
 
     undersampled = matched.sharp > _SHARPEST and examples.spacing == 1
     if undersampled and bright and matched.sigma < _ROUNDING:
@@ -240,7 +244,7 @@ def train_equivariant(
     with seeded_weights(0):
         network = Equivariant(**on_crop.settings | place)  # type: ignore[arg-type]
     network.load_state_dict(on_crop.state_dict() | {"static": torch.from_numpy(layout.static)})
-    origin = torch.from_numpy(layout.origin / cell) - drift.mean(0)
+    origin = torch.from_numpy(layout.origin / cell) - path.mean(0)
     network.offset += origin
     span = (np.array(limits) + origin.numpy()[:, None]) * layout.pool
     parameters = sum(p.numel() for p in learner.parameters()) if learner else len(matched.steps)
