@@ -138,6 +138,13 @@ def test_vibration_in_training_is_not_counted_in_sigma(name):
     assert 0.92 < coverage < 0.98
 
 
+def test_noise_that_is_correlated_across_the_target_does_not_pass_for_vibration():
+    model = EXACT_MODELS["log-normal"]
+    training = quick(model.sample(2000))
+    assert not training.findings
+    assert 0.92 < scores(training.model, model.sample(len(MOVES), MOVES, seed=1), MOVES)[1] < 0.98
+
+
 def test_labels_from_a_mirrored_stage_in_millimetres_are_put_on_the_camera():
     stage = GRID @ np.array([[0.8, 0.6], [0.6, -0.8]]) / 1000
     training = quick(PHOTONS.sample(len(GRID), GRID), labels=stage)

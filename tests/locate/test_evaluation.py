@@ -104,14 +104,14 @@ def test_a_users_table_is_matched_by_frame_whatever_its_order(tmp_path):
         evaluate_positions(GRID, GRID[1:])
 
 
-def test_rows_that_are_not_confident_are_left_out_and_counted():
+def test_rows_that_are_not_confident_are_counted_and_the_rest_also_graded_alone():
     sure = np.arange(len(GRID)) % 10 > 0
     table = pd.DataFrame(GRID + NOISE * np.where(sure, 1, 8)[:, None], columns=["x", "y"])
     result = evaluate_positions(table.assign(confident=sure), GRID)
     assert (codes(result), result.confident_share) == (["not_confident"], 0.9)
-    assert result.spread == pytest.approx((0.5, 1), rel=0.05)
+    assert result.spread_confident == pytest.approx((0.5, 1), rel=0.05)
     assert result.rms / result.rms_confident == pytest.approx(np.sqrt(0.9 + 6.4), rel=0.1)
-    assert evaluate_positions(table.assign(confident=False), GRID).spread[0] > 1
+    assert evaluate_positions(table.assign(confident=False), GRID).rms_confident is None
 
 
 def test_gross_errors_of_a_position_are_counted_in_the_answer():

@@ -77,7 +77,7 @@ def gross_count(count: int, rows: int) -> str:
 
 def gross_findings(gross: np.ndarray, frames: np.ndarray | None = None) -> list[Finding]:
     """Of the rows that are `gross`, in the `frames` with these numbers."""
-    where = np.unique(frames[gross]) if frames is not None else []
+    where = np.zeros(0) if frames is None else np.unique(frames[gross])
     named = ", ".join(map(str, where[:8])) + ", …" * (len(where) > 8)
     message = (
         f"Found {gross_count(int(gross.sum()), len(gross))}, over {GROSS:g} times the typical error"

@@ -32,8 +32,8 @@ class Evaluation(Result):
 
     `spread` and `robust_spread` are corrected for the estimator's `slope`. `bias` is the mean
     error, and `rms_bias` that of each position, as an rms over positions. `coverage` is the share
-    of errors within 1.96 σ. `affine` maps the labels, as given, to the estimates. `rms` is over
-    all `frames`, and the rest over the confident ones, unless those are too few to grade.
+    of errors within 1.96 σ. `affine` maps the labels, as given, to the estimates. All rows count,
+    as they do for the bound, except in `spread_confident` and `rms_confident`.
     """
 
     kind: ClassVar[str] = "localisation"
@@ -49,7 +49,8 @@ class Evaluation(Result):
     bias: np.ndarray
     rms_bias: np.ndarray
     rms: np.ndarray
-    rms_confident: np.ndarray
+    spread_confident: np.ndarray | None
+    rms_confident: np.ndarray | None
     gross_errors: int
     outlier_rate: float
     coverage: np.ndarray | None
@@ -69,17 +70,16 @@ class Evaluation(Result):
         )
 
     def summary(self) -> list[tuple[str, str]]:
-        units, graded = [self.unit] * 2, len(self.table)
+        units = [self.unit] * 2
         answer = listed("xy", self.spread, units) + beside_bound(self.spread_over_crb)
         if self.gross_errors:
             answer = (
                 f"{listed('xy', self.robust_spread, units)}, apart from "
-                f"{gross_count(self.gross_errors, graded)}. With all rows it is {answer}"
+                f"{gross_count(self.gross_errors, self.frames)}. With those it is {answer}"
             )
-        frames = f"{graded:,}" + f" confident ones of {self.frames:,}," * (graded < self.frames)
         rows = [
             ("Precision in one frame", f"{answer}."),
-            ("Frames", f"{frames} at {len(self.positions)} positions; 95% intervals follow"),
+            ("Frames", f"{self.frames:,} at {len(self.positions)} positions; 95% intervals follow"),
             ("Spread at one position", self._pair("spread")),
             ("The same without outliers", self._pair("robust_spread")),
         ]
@@ -90,25 +90,27 @@ class Evaluation(Result):
             ]
         low, high = self.intervals["outlier_rate"]
         rows += [
-            ("Rms error", self._pair("rms_confident")),
-            *[("With the other rows", self._pair("rms"))] * (graded < self.frames),
+            ("Rms error", self._pair("rms")),
             ("Mean error", self._pair("bias")),
             ("Systematic error, rms", self._pair("rms_bias")),
             ("Slope against the labels", self._pair("slope", False)),
             (f"Beyond {OUTLIER:g} σ", f"{self.outlier_rate:.2%} ({low:.2%} to {high:.2%})"),
             ("Labels on the camera", self.affine["description"]),
         ]
+        if self.confident_share < 1:
+            rows.append(("Confident", f"{self.confident_share:.1%} of the rows; all were graded"))
+        if self.confident_share < 1 and self.rms_confident is not None:
+            rows += [
+                ("Their spread alone", self._pair("spread_confident")),
+                ("Their rms error alone", self._pair("rms_confident")),
+            ]
         if self.coverage is not None:
             rows.append(("Within 1.96 σ", f"{shares('xy', self.coverage)}; 95% is right"))
         return rows
 
 
 def _align(
-    estimates: np.ndarray,
-    labels: np.ndarray,
-    kept: np.ndarray,
-    affine: Affine,
-    source: Record | None,
+    estimates: np.ndarray, labels: np.ndarray, affine: Affine, source: Record | None
 ) -> tuple[np.ndarray, bool, list[Finding]]:
     """The labels on the camera's axes, and whether their scale is independent of the estimates."""
     true, findings, trusted = labels @ affine.turn.T if affine.turned else labels, [], True
@@ -138,9 +140,8 @@ def _align(
             "shrinkage, and the spread raised to match. " + UNIT_ADVICE
         )
         findings.append(Finding("shrinkage", message))
-    errors = (estimates - true)[kept]
-    offset = errors.mean(0)
-    if np.linalg.norm(offset) > 3 * errors.std(0).max():
+    offset = (estimates - true).mean(0)
+    if np.linalg.norm(offset) > 3 * (estimates - true).std(0).max():
         message = (
             "The estimates are offset from the labels by x {:.4g}, y {:.4g}. That was taken for a "
             "different zero, and left out of the bias and the rms error.".format(*offset)
@@ -224,16 +225,12 @@ def _with_motion(
     return crb * factor, interval * factor[:, None], [Finding("bound_with_motion", message)]
 
 
-def _graded(confident: np.ndarray) -> tuple[np.ndarray, list[Finding]]:
-    """The rows to grade: the confident ones, or all if those are too few."""
-    enough = confident.sum() >= FEWEST_FRAMES
-    message = f"{np.sum(~confident):,} of {len(confident):,} rows are not confident. " + (
-        "They were left out, except from the rms error with the other rows."
-        if enough
-        else "That leaves too few, so all rows were graded."
+def _not_confident(confident: np.ndarray) -> list[Finding]:
+    message = (
+        f"{np.sum(~confident):,} of {len(confident):,} rows are not confident. They were graded "
+        "with the rest, since the bound is for all frames."
     )
-    findings = [Finding("not_confident", message)] * bool(confident.mean() < 0.99)
-    return confident | ~enough, findings
+    return [Finding("not_confident", message)] * bool(confident.mean() < 0.99)
 
 
 def evaluate(
@@ -249,15 +246,11 @@ def evaluate(
         raise InputError(
             f"{len(labels)} frames are too few to grade. Give at least {FEWEST_FRAMES}."
         )
-    confident = np.ones(len(labels), bool) if confident is None else confident
-    kept, doubts = _graded(confident)
-    affine = Affine.fit(estimates[kept], labels[kept])
-    true, trusted, findings = _align(estimates, labels, kept, affine, source)
-    every = assess(estimates, true)
-    estimates, true, sigma = estimates[kept], true[kept], sigma if sigma is None else sigma[kept]
-    accuracy = every if kept.all() else assess(estimates, true)
-    gross = gross_errors(estimates - true, sigma)
-    findings += doubts + gross_findings(gross)
+    affine = Affine.fit(estimates, labels)
+    true, trusted, findings = _align(estimates, labels, affine, source)
+    accuracy, gross = assess(estimates, true), gross_errors(estimates - true, sigma)
+    sure = np.ones(len(true), bool) if confident is None else confident
+    findings += _not_confident(sure) + gross_findings(gross)
     # A slope is known only along an axis on which the target moved.
     measured = np.linalg.norm(directions(true), axis=0) > 0.7
     if not measured.all():
@@ -268,10 +261,7 @@ def evaluate(
         )
         findings.append(Finding("slope_unknown", message))
     crb = crb_interval = ratio = None
-    intervals = accuracy.intervals | {
-        "rms_confident": accuracy.intervals["rms"],
-        "rms": every.intervals["rms"],
-    }
+    intervals = dict(accuracy.intervals)
     if bound is not None:
         crb, crb_interval, notes = _bound(bound, source)
         crb, crb_interval, moved = _with_motion(
@@ -293,15 +283,17 @@ def evaluate(
                 "trained on, the estimates lock to the test positions, or the bound is too high."
             )
             findings.append(Finding("beats_bound", message))
-    figures: dict[str, Any] = accuracy.overall | {
-        "rms_confident": accuracy.overall["rms"],
-        "rms": every.overall["rms"],
-    }
+    figures: dict[str, Any] = accuracy.overall | {"spread_confident": None, "rms_confident": None}
+    if sure.sum() >= FEWEST_FRAMES:
+        alone = accuracy if sure.all() else assess(estimates[sure], true[sure])
+        for name in ("spread", "rms"):
+            figures[f"{name}_confident"] = alone.overall[name]
+            intervals[f"{name}_confident"] = alone.intervals[name]
     columns = ["true_x", "true_y", "x", "y", "residual_x", "residual_y"]
     return Evaluation(
         unit=(source or bound or {}).get("unit"),
-        frames=len(labels),
-        confident_share=float(confident.mean()),
+        frames=len(true),
+        confident_share=float(sure.mean()),
         gross_errors=int(gross.sum()),
         **figures,
         coverage=None if sigma is None else (np.abs(estimates - true) <= 1.96 * sigma).mean(0),

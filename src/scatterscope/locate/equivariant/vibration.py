@@ -17,7 +17,9 @@ from scatterscope.locate.examples import Examples, spread_out
 from scatterscope.locate.maps import block_size, moved_spectra
 
 #: Noise that is correlated between pixels may be this many times the variance that the halves show.
-_MOST_SHARED = 4.0
+_MOST_SHARED = 9.0
+#: The correlation of neighbouring pixels, summed over x and y, from which on that is allowed in full.
+_CORRELATED = 0.3
 #: A variance must exceed the noise's by so many standard errors to show motion, or more of it.
 _SIGNIFICANT, _REMAINING = 4.0, 1.0
 _MOST_VALUES, _BLOCK = 2**22, 256
@@ -46,6 +48,23 @@ def _unexplained(values: torch.Tensor, causes: torch.Tensor) -> torch.Tensor:
     return values - causes @ (torch.linalg.pinv(causes.T @ causes) @ (causes.T @ values))
 
 
+def _correlation(terms: torch.Tensor, causes: torch.Tensor) -> torch.Tensor:
+    """How much neighbouring pixels' `terms` are correlated, apart from their common `causes`."""
+
+    def neighbours(maps: torch.Tensor) -> torch.Tensor:
+        pairs = (maps[:, 1:] * maps[:, :-1]).sum(), (maps[..., 1:] * maps[..., :-1]).sum()
+        return torch.stack(pairs) / maps.square().sum()
+
+    rest = _unexplained(terms.flatten(1), causes)
+    # Taking out the causes correlates the pixels too, by what it takes from independent ones.
+    taken = causes.T @ terms.flatten(1)
+    variance = rest.square().sum(0)
+    loadings = torch.linalg.svd(taken / variance.clamp(min=1e-30).sqrt(), full_matrices=False)[2]
+    lost = (loadings * variance.sqrt()).view(-1, *terms.shape[1:])
+    expected = -neighbours(lost) * lost.square().sum() / variance.sum()
+    return (neighbours(rest.view_as(terms)) - expected).abs().sum()
+
+
 def motion_share(examples: Examples, matched: Matched, moves: bool) -> torch.Tensor:
     """The share of the estimates' variance along x and y that is motion, if that is sure.
 
@@ -57,6 +76,7 @@ def motion_share(examples: Examples, matched: Matched, moves: bool) -> torch.Ten
     totals, shares = terms.sum((2, 3)).T, []
     for axis, (own, mean) in enumerate(zip(terms, usual, strict=True)):
         brightness = (own * mean).sum((1, 2))[:, None]
+        correlation = _correlation(own, torch.cat([brightness, totals], 1))
         own = _unexplained(own.flatten(1), brightness).view_as(own)
         # Lines that run along the axis, which are divided into halves of equal variance.
         lines, variance = own.sum(2 - axis), own.var(0).sum(1 - axis)
@@ -66,7 +86,8 @@ def motion_share(examples: Examples, matched: Matched, moves: bool) -> torch.Ten
         sides *= (white / (sides**2 * variance).sum()).sqrt()
         halves = _unexplained((lines @ sides)[:, None], totals).var()
         # Independent pixels give `white`. The further from that, the more the halves may share.
-        shared = (halves / white).log().abs().mul(2).exp().clamp(max=_MOST_SHARED)
+        shared = (halves / white).log().abs().mul(2).exp()
+        shared = (shared * _MOST_SHARED ** (correlation / _CORRELATED) ** 2).clamp(max=_MOST_SHARED)
         shares.append(1 - halves * shared / totals[:, axis].var())
     share = torch.stack(shares).nan_to_num()
     return share * (share > (_REMAINING if moves else _SIGNIFICANT) * 2 / math.sqrt(len(totals)))
