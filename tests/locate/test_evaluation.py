@@ -108,7 +108,7 @@ def test_rows_that_are_not_confident_are_counted_and_the_rest_also_graded_alone(
     sure = np.arange(len(GRID)) % 10 > 0
     table = pd.DataFrame(GRID + NOISE * np.where(sure, 1, 8)[:, None], columns=["x", "y"])
     result = evaluate_positions(table.assign(confident=sure), GRID)
-    assert (codes(result), result.confident_share) == (["not_confident"], 0.9)
+    assert (codes(result), result.confident_share) == (["not_confident", "gross_errors"], 0.9)
     assert result.spread_confident == pytest.approx((0.5, 1), rel=0.05)
     assert result.rms / result.rms_confident == pytest.approx(np.sqrt(0.9 + 6.4), rel=0.1)
     assert evaluate_positions(table.assign(confident=False), GRID).rms_confident is None

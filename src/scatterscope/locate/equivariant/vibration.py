@@ -18,7 +18,7 @@ from scatterscope.locate.maps import block_size, moved_spectra
 
 #: Noise that is correlated between pixels may be this many times the variance that the halves show.
 _MOST_SHARED = 9.0
-#: The correlation of neighbouring pixels, summed over x and y, from which on that is allowed in full.
+#: The correlation of neighbouring pixels, summed over x and y, at which that is allowed in full.
 _CORRELATED = 0.3
 #: A variance must exceed the noise's by so many standard errors to show motion, or more of it.
 _SIGNIFICANT, _REMAINING = 4.0, 1.0
