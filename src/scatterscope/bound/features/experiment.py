@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 import numpy as np
 import torch
 
-from scatterscope.bound.features.local_maps import Network
+from scatterscope.bound.features.local_maps import LocalMaps, Padded
 from scatterscope.bound.features.maps import Features, trim
 from scatterscope.bound.information import Fit, Moments
 from scatterscope.scene.modes import Modes, smooth_modes
@@ -42,7 +42,7 @@ class TrainingSet(Protocol):
     @property
     def u(self) -> torch.Tensor: ...
 
-    def teach(self, network: Network, index: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def teach(self, network: LocalMaps, index: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The network's maps of the samples `index`, and their slopes, one for each parameter."""
 
     def residual(self, values: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
@@ -65,6 +65,8 @@ class Experiment(Protocol):
     device: torch.device
     #: Whether the samples are many and large enough for maps between pixels.
     learns: bool
+    #: The pixels that those maps lack at each edge, or 0 if they are padded.
+    rim: int
 
     def count(self, part: Part) -> int:
         """How many samples `part` has."""
@@ -79,6 +81,11 @@ class Experiment(Protocol):
 
 def is_image(experiment: Experiment) -> bool:
     return len(experiment.modes.rows) > 1
+
+
+def fitted_to(experiment: Experiment, maps: LocalMaps) -> LocalMaps:
+    """`maps` on the experiment's device, with its rim."""
+    return (maps if experiment.rim or not maps.margin else Padded(maps)).to(experiment.device)
 
 
 def local_modes(experiment: Experiment, rim: int, channels: int, most: int) -> Modes:

@@ -11,7 +11,7 @@ from scipy import ndimage
 from scatterscope.bound.choice import WORTHWHILE
 from scatterscope.bound.features.experiment import Experiment, is_image, local_modes
 from scatterscope.bound.features.fixed import Estimate
-from scatterscope.bound.features.local_maps import MARGIN, Network, Probe
+from scatterscope.bound.features.local_maps import Network, Probe
 from scatterscope.bound.features.maps import Features, Templates, trim
 from scatterscope.bound.features.products import Products
 from scatterscope.bound.features.trial import Trial, family_features, try_features
@@ -53,10 +53,10 @@ def _is_gaussian(u: torch.Tensor, stride: int) -> bool:
     return all(non_gaussianity(b) < 2 * WORTHWHILE + chance for b in bands[..., ::2, ::2].unbind(1))
 
 
-def _network(experiment: Experiment, fixed: Estimate, seed: int) -> list[Features]:
-    """The network's features, if it finds anything."""
+def _network(experiment: Experiment, fixed: Estimate, trial: Trial, seed: int) -> list[Features]:
+    """The network's features, if it finds anything. A round Gaussian grain leaves it nothing."""
     training_set = experiment.training_set()
-    if is_image(experiment) and _is_gaussian(training_set.u, experiment.stride):
+    if trial.promising == [Products] and _is_gaussian(training_set.u, experiment.stride):
         return []
     from scatterscope.bound.features.training import (
         learn_features,  # Fabric takes a second to import.
@@ -71,8 +71,12 @@ def _network(experiment: Experiment, fixed: Estimate, seed: int) -> list[Feature
     known, scale = np.diag(fit.fisher), information_scale([fit])
     hint = (ndimage.gaussian_filter(slope_maps[:, -1], 1, axes=(1, 2)) ** 2).sum(axis=(1, 2)) / 3
     scale = np.where(known > 10 * fit.error(), scale, np.maximum(scale, hint))
-    modes = local_modes(experiment, MARGIN, Network.CHANNELS, min(224, len(u) // 8))
-    guides = trim(slope_maps, MARGIN) if is_image(experiment) else np.zeros((len(scale), 1, 1, 1))
+    modes = local_modes(experiment, experiment.rim, Network.CHANNELS, min(224, len(u) // 8))
+    guides = (
+        trim(slope_maps, experiment.rim)
+        if is_image(experiment)
+        else np.zeros((len(scale), 1, 1, 1))
+    )
     learned = learn_features(training_set, scores, known, scale, modes, guides, experiment, seed)
     return [learned] if learned else []
 
@@ -94,14 +98,17 @@ def add_learned(
     """Add templates and features between pixels, if their gain is well above its error."""
     (base,) = fixed.features
     trial = trial or try_features(experiment, cast(Modes, base.patterns[0]), learn=True)
-    patterns, most = list(base.patterns), min(800, experiment.count("train") // 6)
+    patterns, most = (
+        list(base.patterns),
+        min(800, experiment.count("train") // 6) // max(1, len(trial.promising)),
+    )
     if scales := experiment.template_scales:
         patterns.append(_templates(trial.slope_maps, scales, experiment.device))
     features = [Features(base.maps, patterns, base.mask)]
     # Where no family shows anything between pixels, a network has nothing to start from. Its
     # features come first, as heavy tails can spoil the others.
     if experiment.learns and (trial.promising or not is_image(experiment)):
-        features += _network(experiment, fixed, seed)
+        features += _network(experiment, fixed, trial, seed)
     features += [family_features(experiment, family, most) for family in trial.promising]
     sizes = np.cumsum([len(pattern.ridge) for family in features for pattern in family.patterns])
     if trial.promising:

@@ -1,6 +1,6 @@
 """Maps of a pixel's neighbourhood, for information that lies between pixels.
 
-None is padded, because an edge would act as a target.
+They lack a rim, because a padded edge would act as a target when the maps are shifted.
 """
 
 from typing import ClassVar
@@ -48,6 +48,17 @@ class LocalMaps(nn.Module):
         after, before = (sum_samples(m.unflatten(0, (ways, share))) for m in (after, maps[chosen]))
         forwards, backwards = (after - before).chunk(2)
         return maps, (forwards - backwards) / (2 * size * share)
+
+
+class Padded(LocalMaps):
+    """Other `maps` that reach the frame's edge. Only where nothing is shifted is that harmless."""
+
+    def __init__(self, maps: LocalMaps) -> None:
+        super().__init__(0)
+        self.maps = maps
+
+    def forward(self, u: torch.Tensor) -> torch.Tensor:
+        return self.maps(functional.pad(u, [self.maps.margin] * 4))
 
 
 def sum_samples(maps: torch.Tensor) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""Products of filtered frames, which come close to the score of a Gaussian field."""
+"""Products of filtered frames, which come close to the score of a Gaussian field of round grain."""
 
 import torch
 from torch.nn import functional
@@ -9,20 +9,17 @@ ROUND = 4
 
 
 def _filters() -> torch.Tensor:
-    """Four orthogonal round filters, and the slopes of a small blur along x and y."""
+    """Orthogonal round filters."""
     offsets = torch.arange(-MARGIN, MARGIN + 1.0)
     squares = (offsets[:, None] ** 2 + offsets**2)[..., None]
     blurs = torch.exp(-squares / (2 * torch.tensor([0.1, 0.7, 1.3, 2.5]) ** 2))
-    rings = torch.linalg.qr(blurs.flatten(0, 1)).Q.T.reshape(ROUND, *squares.shape[:2])
-    slope = offsets * blurs[..., 1]
-    slope /= slope.norm()
-    return torch.cat([rings, slope[None], slope.T[None]])[:, None]
+    return torch.linalg.qr(blurs.flatten(0, 1)).Q.T.reshape(ROUND, 1, *squares.shape[:2])
 
 
 class Products(LocalMaps):
-    """Those of round filters tell the size of the noise's grain, and those of slopes its shape."""
+    """They tell the size of the noise's grain."""
 
-    CHANNELS = ROUND * (ROUND + 1) // 2 + 2
+    CHANNELS = ROUND * (ROUND + 1) // 2
     filters: torch.Tensor
 
     def __init__(self, stride: int) -> None:
@@ -34,8 +31,4 @@ class Products(LocalMaps):
 
     def forward(self, u: torch.Tensor) -> torch.Tensor:
         bands = self.bands(u).transpose(0, 1).contiguous()
-        rings, (across, down) = bands[:ROUND], bands[ROUND:]
-        stretches = ((across + down) * (across - down))[None], (across * down)[None]
-        return torch.cat([*(rings[k] * rings[k:] for k in range(ROUND)), *stretches]).transpose(
-            0, 1
-        )
+        return torch.cat([bands[k] * bands[k:] for k in range(ROUND)]).transpose(0, 1)

@@ -14,8 +14,8 @@ from scipy import ndimage
 from torch import nn
 
 from scatterscope.bound.choice import WORTHWHILE
-from scatterscope.bound.features.experiment import Experiment, TrainingSet
-from scatterscope.bound.features.local_maps import Network
+from scatterscope.bound.features.experiment import Experiment, TrainingSet, fitted_to
+from scatterscope.bound.features.local_maps import LocalMaps, Network
 from scatterscope.bound.features.maps import Features, Templates, project
 from scatterscope.core.devices import seeded_weights
 from scatterscope.learn.loop import fit
@@ -32,7 +32,7 @@ class _Model(nn.Module):
     rate_factors: ClassVar = {"smooth": 0.15, "guided": 0.4}
 
     def __init__(
-        self, network: Network, modes: Modes, guides: torch.Tensor, mask: torch.Tensor | None
+        self, network: LocalMaps, modes: Modes, guides: torch.Tensor, mask: torch.Tensor | None
     ) -> None:
         super().__init__()
         self.network, self.modes, self.guides, self.mask = network, modes, guides, mask
@@ -116,7 +116,7 @@ def learn_features(
     """
     u = training_set.u
     with seeded_weights(seed):
-        network = Network(u.shape[1:], experiment.stride)
+        network = fitted_to(experiment, Network(u.shape[1:], experiment.stride))
     model = _Model(network, modes, u.new_tensor(_guides(slope_maps)), experiment.trusted)
     batch = int(np.clip(BATCH_PIXELS // u[0].numel(), 16, 256))
     held_out = min(len(u) // 4, 48 * batch)

@@ -9,16 +9,17 @@ from itertools import pairwise
 import numpy as np
 
 from scatterscope.bound.choice import WORTHWHILE
-from scatterscope.bound.features.experiment import Experiment, is_image, local_modes
+from scatterscope.bound.features.experiment import Experiment, fitted_to, is_image, local_modes
 from scatterscope.bound.features.fixed import ladder, pointwise_features
-from scatterscope.bound.features.local_maps import MARGIN, LocalMaps
+from scatterscope.bound.features.local_maps import LocalMaps
 from scatterscope.bound.features.maps import Features
 from scatterscope.bound.features.products import Products
+from scatterscope.bound.features.stretches import Stretches
 from scatterscope.bound.information import Fit, cross_fit, information_scale
 from scatterscope.scene.modes import Modes
 
 #: The families of maps between pixels. Each is tried beside the ones before it.
-FAMILIES: list[type[LocalMaps]] = [Products]
+FAMILIES: list[type[LocalMaps]] = [Products, Stretches]
 #: A gain of so many standard errors earns a family its test.
 HINT = 2
 #: Modes are given up if they surely hold less than this share of J, which its interval allows for.
@@ -40,8 +41,8 @@ class Trial:
 
 
 def family_features(experiment: Experiment, family: type[LocalMaps], most: int) -> Features:
-    maps = family(experiment.stride).to(experiment.device)
-    modes = local_modes(experiment, MARGIN, family.CHANNELS, most)
+    maps = fitted_to(experiment, family(experiment.stride))
+    modes = local_modes(experiment, experiment.rim, family.CHANNELS, most)
     return Features(maps, [modes], experiment.trusted)
 
 
@@ -52,10 +53,10 @@ def _trifle(gain: Fit, scale: np.ndarray) -> bool:
 def try_features(experiment: Experiment, modes: Modes, learn: bool) -> Trial:
     """Try the pointwise maps on `modes` and, to `learn`, every family."""
     families = FAMILIES if learn and is_image(experiment) and experiment.learns else []
-    most = min(240, experiment.count("train") // 12)
+    each = min(16, experiment.count("train") // 200 + 1)
     features = [
         pointwise_features(experiment, modes),
-        *(family_features(experiment, family, most) for family in families),
+        *(family_features(experiment, family, each * family.CHANNELS) for family in families),
     ]
     collected, sizes = experiment.collect(features, "train"), ladder(len(modes.index))
     joint = np.cumsum([len(family.ridge) for family in features])[1:].tolist()

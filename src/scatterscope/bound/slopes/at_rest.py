@@ -20,7 +20,7 @@ from scatterscope.bound.features.experiment import (
     most_features,
     share_of,
 )
-from scatterscope.bound.features.local_maps import MARGIN, Network, sum_samples
+from scatterscope.bound.features.local_maps import MARGIN, LocalMaps, sum_samples
 from scatterscope.bound.features.maps import Features, Pointwise, trim
 from scatterscope.bound.information import Fit, Moments
 from scatterscope.bound.slopes.drift import Noise, drift_segment
@@ -43,6 +43,8 @@ SMALLEST_SIDE = 10
 
 class AtRest:
     """Its parameters are x and y, in pixels of its view."""
+
+    rim = MARGIN
 
     @staticmethod
     def accepts(scene: Scene, target: Target) -> bool:
@@ -228,7 +230,7 @@ class _TrainingSet:
     along_columns: torch.Tensor
     stride: int
 
-    def teach(self, network: Network, index: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def teach(self, network: LocalMaps, index: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         maps, rate = network.respond(self.u[index], self.motion)
         mean, step = sum_samples(maps) / len(maps), self.stride
         shift = -torch.stack([mean @ self.along_columns.T, self.along_rows @ mean])

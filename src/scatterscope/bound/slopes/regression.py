@@ -22,8 +22,8 @@ from scatterscope.bound.features.experiment import (
     most_features,
     share_of,
 )
-from scatterscope.bound.features.local_maps import MARGIN, Network
-from scatterscope.bound.features.maps import Features, Pointwise, trim
+from scatterscope.bound.features.local_maps import LocalMaps
+from scatterscope.bound.features.maps import Features, Pointwise
 from scatterscope.bound.information import Fit, Moments
 from scatterscope.bound.slopes.trend import fit_trend
 from scatterscope.core.parallel import parallel_map
@@ -79,7 +79,7 @@ class Regression:
     The design's members give the slopes, and the samples that are `near` the covariance.
     """
 
-    stride = 1
+    stride, rim = 1, 0
 
     def __init__(
         self, samples: Samples, design: Design, near: np.ndarray, device: torch.device
@@ -98,7 +98,7 @@ class Regression:
         self.trend = trend.crop(self.window)
         shape = self.trend.deviation.shape
         self.varied = self._tensor(varied(pilot[:, *self.window]))
-        self.trusted = trim(self.varied, MARGIN) if samples.image else None
+        self.trusted = self.varied if samples.image else None
         self.pixels = shape[0] * shape[1]
         #: The terms whose coefficients are wanted: the slopes, and then the curvatures.
         self.wanted = [*range(len(design.powers))[design.linear], *design.squares]
@@ -235,7 +235,7 @@ class _TrainingSet:
     terms: torch.Tensor
     motion: torch.Tensor
 
-    def teach(self, network: Network, index: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def teach(self, network: LocalMaps, index: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         maps, rate = network.respond(self.u[index], self.motion)
         return maps, rate + _weighted_sums(torch.linalg.pinv(self.terms[index])[1:], maps)
 
