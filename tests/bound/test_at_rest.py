@@ -79,6 +79,14 @@ def test_the_network_finds_what_a_nonlinear_camera_hides_from_the_products(devic
     assert 1.2 * without < found and 0.7 < found / np.trace(model.fisher()) < 1.05
 
 
+def test_a_static_pattern_gives_no_false_information_between_pixels():
+    bench = TargetBench(3, shape=(64, 64))
+    frames, empty = (bench.frames(np.full((2000, 2), x), seed=s) for s, x in enumerate((0, np.nan)))
+    fine, binned = (bound(frames, background=empty, learn=True, bin=k).crb for k in (1, 2))
+    # The grain is 8 pixels wide, so bins of 2 lose next to nothing.
+    assert fine == pytest.approx(binned, rel=0.12)
+
+
 def test_a_registered_family_of_features_is_tried_and_used(monkeypatch):
     class Neighbours(LocalMaps):
         CHANNELS = 2

@@ -118,3 +118,21 @@ def test_labels_that_cannot_give_a_slope_are_refused_by_name():
         labelled(PHOTONS, line * [1, 0] + 0.0)
     with pytest.raises(InputError, match="outside its labels"):
         labelled(PHOTONS, line * [1, 0], parameter="x", at=3)
+
+
+def test_a_parameter_that_turns_the_grain_has_its_information():
+    y, x = (values.ravel() for values in np.indices((14, 14)))
+    apart = np.subtract.outer(x + 1j * y, x + 1j * y)
+
+    def covariance(angle):
+        turned = apart * np.exp(-1j * angle)
+        return np.exp(-(turned.real**2 + (turned.imag / 1.8) ** 2) / 2) + 0.09 * np.eye(len(x))
+
+    rng = np.random.default_rng(0)
+    minus, plus = (
+        rng.multivariate_normal(0 * x + 10, covariance(angle), 3000).reshape(-1, 14, 14)
+        for angle in (0.44, 0.56)
+    )
+    change = np.linalg.solve(covariance(0.5), (covariance(0.501) - covariance(0.499)) / 0.002)
+    truth = (np.trace(change @ change) / 2) ** -0.5
+    assert 0.95 < estimate_bound(minus=minus, plus=plus, step=0.06).crb[0] / truth < 1.3

@@ -340,3 +340,15 @@ def test_the_interval_of_a_target_beside_another_holds_the_truth(distance):
     low, high = np.transpose(result.crb_interval)
     truth = true_bound(rate, [0] * 4)[:2]
     assert len(result.targets) == 2 and (low < truth).all() and (truth < high).all()
+
+
+def test_the_grains_of_a_speckle_sensor_are_no_targets():
+    rng, k = np.random.default_rng(3), np.fft.fftfreq(48)
+    pupil = (np.hypot(k, k[:, None]) < 0.12) * np.exp(2j * np.pi * rng.random((48, 48)))
+    shift, (y, x) = np.linspace(0, 20, 200), np.indices((48, 48)) - 24
+    light = abs(
+        np.fft.ifft2(pupil * np.exp(1j * rng.normal(0, 0.5, (48, 48)) * shift[:, None, None]))
+    )
+    rate = 5 + 1000 * np.exp(-(x**2 + y**2) / 300) * light**2 / (light**2).mean()
+    result = estimate_bound(counts(rate), labels=pd.DataFrame({"w": shift}), parameter="w")
+    assert result.crb[0] and len(result.targets) <= 1

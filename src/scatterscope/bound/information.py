@@ -131,7 +131,7 @@ class Information:
     def is_rough(self) -> bool:
         """Whether more frames would tell much more."""
         size = np.abs(np.diag(self.fit.fisher)) + 1e-300
-        return bool((self.fit.error() / size + self.allowance / 4).min() > 0.05)
+        return bool((self.fit.error() / size + self.allowance / 4).min() > 0.08)
 
     def diagnostics(self) -> dict[str, object]:
         learned = 0 * self.allowance if self.learned_share is None else self.learned_share

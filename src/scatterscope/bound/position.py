@@ -95,7 +95,7 @@ def _with_features(
     if experiment.moving.interplay is not None and estimate.learned_share is not None:
         doubted = doubted + estimate.learned_share
     excess = fitted.pattern_doubt + doubted
-    found = surer(matched, estimate.widened(0 if scene.shares.learnable else UNLEARNED, excess))
+    found = surer(matched, estimate.widened(0 if experiment.learnable else UNLEARNED, excess))
     return found, experiment.view if found.learned_share is not None else fitted.track.view
 
 

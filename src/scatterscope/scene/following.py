@@ -69,6 +69,9 @@ def wandering_view(
     whole_path = np.concatenate(path)
     if np.quantile(np.concatenate(presence), 0.1) < 0.4 or np.ptp(whole_path, axis=0).max() < 3:
         return None
+    # A target moves step by step, while the best match to mere noise jumps all over the reach.
+    if np.median(np.linalg.norm(np.diff(whole_path, axis=0), axis=1)) > reach / 3:
+        return None
     margin = 2 * view.stride
     rows, columns = (slice(s.start - margin, s.stop + margin) for s in target.window(view.stride))
     moments = np.minimum(np.arange(len(view)) // span, len(whole_path) - 1)

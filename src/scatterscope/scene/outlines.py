@@ -30,7 +30,8 @@ def joined(mask: np.ndarray, seeds: np.ndarray) -> np.ndarray:
 
 
 def _on_ring(image: np.ndarray, peak: tuple[int, int], centre: np.ndarray) -> bool:
-    radius, angles = np.linalg.norm(peak - centre), np.linspace(0, 2 * np.pi, 48, endpoint=False)
+    radius = np.linalg.norm(peak - centre)
+    angles = np.linspace(0, 2 * np.pi, max(48, int(6 * radius)), endpoint=False)
     circle = centre[:, None] + radius * np.stack([np.sin(angles), np.cos(angles)])
     heights = ndimage.map_coordinates(image, circle, order=1, cval=np.nan)
     heights = heights[np.isfinite(heights)]

@@ -117,8 +117,8 @@ def sample_findings(frames: int, correlation_time: float, rough: bool = True) ->
         findings.append(Finding("correlated_frames", message))
     if effective < 1000 and (rough or effective < 100):
         message = (
-            "The independent frames are few. More would narrow the interval and, if the noise is "
-            "speckle, may show information that lowers the bound."
+            f"There are only {effective:,.0f} independent frames. More would narrow the interval "
+            "and, if the noise is speckle, may show information that lowers the bound."
         )
         findings.append(Finding("few_frames", message))
     return findings

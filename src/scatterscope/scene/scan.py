@@ -11,6 +11,7 @@ from scatterscope.scene.jitter import is_white, jitters, lateral_steps, next_shi
 from scatterscope.scene.noise import Noise, pooled_law, without_misfits
 from scatterscope.scene.noise_law import Link, fit_noise_law
 from scatterscope.scene.response import Response, choose_form, frame_noise, plain_residuals
+from scatterscope.scene.shares import overlap
 from scatterscope.scene.shift import shift_slopes
 from scatterscope.scene.spline import Spline
 from scatterscope.scene.survey import GROUPS
@@ -221,6 +222,9 @@ def scan_targets(
         targets = find_targets(maps, np.sqrt(noise.law(scan.mean(point))))
     except NoTarget:
         return []
+    image = maps[:, 0].mean(axis=0)
+    if len(targets) > 2 and np.median([overlap(image, target) for target in targets]) > 0.3:
+        return []  # They are the grains of one pattern.
     windows = []
     for target in targets:
         reach = max(24, int(np.sqrt(target.support.sum())))

@@ -24,7 +24,7 @@ class SlopeShares:
     `sharp` is that on which a short and a long stencil disagree. `static` and `fine_static` are
     those of the pattern around the target, smoothed and as it is. `baseline` is that of the smooth
     baseline, `at_rim` that in the frame's outermost pixels, and `pattern` the background's own.
-    `overlap` is no share of the slope, but the light at the border to another target over the peak.
+    `overlap` is the square of what the function of that name gives.
     """
 
     sharp: float = 0.0
@@ -56,6 +56,15 @@ def spot_width(light: np.ndarray, target: Target) -> float:
     beside = min(patch[1, 0] * patch[1, 2], patch[0, 1] * patch[2, 1])
     # Beside a Gaussian's peak, wherever that lies in its pixel, the product is exp(−1/σ²).
     return float((-np.log(np.clip(beside, 1e-9, 0.999))) ** -0.5)
+
+
+def overlap(image: np.ndarray, target: Target) -> float:
+    """The light at the target's border with another, over that at its peak."""
+    if not target.clear.any():
+        return 0.0
+    light = np.abs(image - np.median(image[target.clear])) * target.support
+    border = ~ndimage.binary_erosion(target.cell, border_value=1)
+    return float(light[border].max(initial=0) / (light.max() + 1e-300))
 
 
 def _halves(maps: np.ndarray) -> np.ndarray:
@@ -109,11 +118,8 @@ def slope_shares(
     inner = ndimage.binary_erosion(np.ones_like(live))
     gaps = (gradient(halves) - gradient(halves, 2))[:, :, :2] / unit[:2]
     local = ndimage.gaussian_filter(gaps[:, 0] * gaps[:, 1], stride, axes=(2, 3))
-    light = halves[:, 0].mean(axis=0)
-    light = np.abs(light - np.median(light[clear])) if clear.any() else 0 * light
-    border = support & ~ndimage.binary_erosion(target.cell, border_value=1)
     return SlopeShares(
-        overlap=float(light[border].max(initial=0) / (light[support].max(initial=0) + 1e-300)) ** 2,
+        overlap=overlap(halves[:, 0].mean(axis=0), target) ** 2,
         disagreement=local.clip(min=0) * live,
         # A gain pattern grows with the light, so it may be stronger under the target.
         sharp=float((doubt - 2 * static_doubt - 2 * error) / total),

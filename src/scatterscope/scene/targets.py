@@ -9,6 +9,7 @@ detail than illumination has.
 import dataclasses
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -203,7 +204,7 @@ def _standing_out(
     )
     # On a curved baseline, a wide bump may as well be the top of the illumination.
     fills = core.mean() > LARGEST_CORE / (2 if degree else 1)
-    if fills or peak < contrast * level or own_bend < 2 * bend:
+    if fills or peak < contrast * level * (CROWDED if crowded else 1) or own_bend < 2 * bend:
         flat = evidence.residual(np.ones_like(seed), 0, stride).reshape(len(maps[0]), -1)
         patterned = (flat.std(axis=1) > 3 * evidence.noise_level(stride)).any()
         raise NoTarget("static_background" if patterned else "no_target")
@@ -282,13 +283,18 @@ def find_targets(
     # So small a frame has no surroundings to judge by.
     if min(deviation.shape) < SMALL_FRAME * stride and (found := round_target()):
         return found
-    try:
-        return _standing_out(maps, deviation, stride, all_parts, contrast)
-    except NoTarget as cause:
-        if found := round_target():
-            return found
-        # Many targets pass for a pattern around each other, but lie on a nearly flat floor.
+    search = partial(_standing_out, maps, deviation, stride, all_parts, contrast)
+
+    def crowd() -> list[Target]:
+        """Many targets pass for a pattern around each other, but lie on a nearly flat floor."""
         with suppress(NoTarget):
-            if cause.code == "static_background":
-                return _standing_out(maps, deviation, stride, all_parts, CROWDED * contrast, True)
+            return search(crowded=True)
+        return []
+
+    try:
+        found = search()
+    except NoTarget as cause:
+        if found := (crowd() if cause.code == "static_background" else []) or round_target():
+            return found
         raise
+    return max(found, crowd(), key=len) if len(found) > 2 else found

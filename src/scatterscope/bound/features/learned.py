@@ -14,7 +14,7 @@ from scatterscope.bound.features.fixed import Estimate
 from scatterscope.bound.features.local_maps import Network, Probe
 from scatterscope.bound.features.maps import Features, Templates, trim
 from scatterscope.bound.features.products import Products
-from scatterscope.bound.features.trial import Trial, family_features, try_features
+from scatterscope.bound.features.trial import Trial, family_features, free_of_pattern, try_features
 from scatterscope.bound.information import Fit, cross_fit, information_scale
 from scatterscope.scene.modes import Modes
 from scatterscope.scene.transforms import non_gaussianity
@@ -25,6 +25,8 @@ DEEPER = 0.3
 #: A gain counts from this many standard errors. Several are tried, and one that passes by chance
 #: raises J by at least as much.
 SURE = 3.5
+#: A network finds more of what the families do. It is trained if one surely adds this share of J.
+LEAD = 0.1
 
 
 def _probe(experiment: Experiment) -> np.ndarray:
@@ -55,8 +57,12 @@ def _is_gaussian(u: torch.Tensor, stride: int) -> bool:
 
 def _network(experiment: Experiment, fixed: Estimate, trial: Trial, seed: int) -> list[Features]:
     """The network's features, if it finds anything. A round Gaussian grain leaves it nothing."""
-    training_set = experiment.training_set()
-    if trial.promising == [Products] and _is_gaussian(training_set.u, experiment.stride):
+    leads = {family for family, share in trial.promising.items() if share > LEAD}
+    # Measured slopes are noisy, so there the trial can miss what a network finds.
+    if experiment.rim and not leads:
+        return []
+    training_set, is_round = experiment.training_set(), is_image(experiment) and leads <= {Products}
+    if is_round and _is_gaussian(training_set.u, experiment.stride):
         return []
     from scatterscope.bound.features.training import (
         learn_features,  # Fabric takes a second to import.
@@ -105,9 +111,8 @@ def add_learned(
     if scales := experiment.template_scales:
         patterns.append(_templates(trial.slope_maps, scales, experiment.device))
     features = [Features(base.maps, patterns, base.mask)]
-    # Where no family shows anything between pixels, a network has nothing to start from. Its
-    # features come first, as heavy tails can spoil the others.
-    if experiment.learns and (trial.promising or not is_image(experiment)):
+    # The network's features come first, as heavy tails can spoil the families'.
+    if experiment.learns:
         features += _network(experiment, fixed, trial, seed)
     features += [family_features(experiment, family, most) for family in trial.promising]
     sizes = np.cumsum([len(pattern.ridge) for family in features for pattern in family.patterns])
@@ -120,7 +125,7 @@ def add_learned(
     collected = experiment.collect(features, "test")
     fits = cross_fit(collected.moments, sizes.tolist())
     alone, *joints = fits[: experiment.reliable(features, fits)]
-    joints = [joint for joint in joints if joint.shrinkage > 0.7 * alone.shrinkage]
+    joints = [joint for joint in free_of_pattern(joints) if joint.shrinkage > 0.7 * alone.shrinkage]
     curve = fixed.by_features + [("learned", _plus(fixed.fit, joint, alone)) for joint in joints]
     scale = information_scale([fixed.fit, *joints])
     best = max([alone, *joints], key=lambda joint: joint.less(alone).assured(1 / scale, SURE))

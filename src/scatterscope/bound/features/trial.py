@@ -4,7 +4,7 @@ The part that later judges them is not touched, so the choice does not flatter t
 """
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 import numpy as np
 
@@ -15,11 +15,12 @@ from scatterscope.bound.features.local_maps import LocalMaps
 from scatterscope.bound.features.maps import Features
 from scatterscope.bound.features.products import Products
 from scatterscope.bound.features.stretches import Stretches
+from scatterscope.bound.features.tails import Tails
 from scatterscope.bound.information import Fit, cross_fit, information_scale
 from scatterscope.scene.modes import Modes
 
-#: The families of maps between pixels. Each is tried beside the ones before it.
-FAMILIES: list[type[LocalMaps]] = [Products, Stretches]
+#: The families of local maps. Each is tried beside the ones before it.
+FAMILIES: list[type[LocalMaps]] = [Tails, Products, Stretches]
 #: A gain of so many standard errors earns a family its test.
 HINT = 2
 #: Modes are given up if they surely hold less than this share of J, which its interval allows for.
@@ -30,12 +31,12 @@ TRIFLE = 0.015
 class Trial:
     """`enough` fixed modes hold all but a trifle of what the tried ones do.
 
-    `promising` are the families that add to them, and `hint` is what they probably add to J's
-    diagonal. `slope_maps` are those of the pointwise maps.
+    `promising` has the families that add to them, each with the share of J that it surely adds.
+    `hint` is what any probably adds to J's diagonal. `slope_maps` are those of the pointwise maps.
     """
 
     enough: Modes
-    promising: list[type[LocalMaps]]
+    promising: dict[type[LocalMaps], float]
     hint: np.ndarray
     slope_maps: np.ndarray
 
@@ -46,8 +47,24 @@ def family_features(experiment: Experiment, family: type[LocalMaps], most: int) 
     return Features(maps, [modes], experiment.trusted)
 
 
+def _assured(gain: Fit, scale: np.ndarray) -> float:
+    """The share of J that is surely gained, on average or by the parameter that has most."""
+    alone = (np.diag(gain.fisher) - (HINT + 1) * gain.error()) / scale
+    return max(gain.assured(1 / scale, HINT) / len(scale), float(alone.max()))
+
+
 def _trifle(gain: Fit, scale: np.ndarray) -> bool:
     return bool((np.diag(gain.fisher) + HINT * gain.error() < TRIFLE * scale).all())
+
+
+def free_of_pattern(fits: list[Fit]) -> list[Fit]:
+    """Of ever larger fits, those before the first in which a static pattern shows.
+
+    The later ones hold it too, even where chance hides that.
+    """
+    return list(
+        takewhile(lambda fit: np.trace(fit.static) <= 0.1 * abs(np.trace(fit.fisher)), fits)
+    )
 
 
 def try_features(experiment: Experiment, modes: Modes, learn: bool) -> Trial:
@@ -68,15 +85,12 @@ def try_features(experiment: Experiment, modes: Modes, learn: bool) -> Trial:
         for place, fit in enumerate(fixed)
         if all(_trifle(richer.less(fit), scale) for richer in fixed[place + 1 :])
     )
+    clean = len(free_of_pattern(fits[len(sizes) :]))
+    shares = {f: _assured(gain, scale) for f, gain in zip(families[:clean], gains, strict=False)}
     return Trial(
         # Twice as many show that the curve has levelled off.
         modes.first(sizes[min(needed + 2, len(sizes) - 1)]),
-        [
-            family
-            for family, gain in zip(families, gains, strict=True)
-            if gain.assured(1 / scale, HINT) > WORTHWHILE
-            or (np.diag(gain.fisher) - (HINT + 1) * gain.error() > WORTHWHILE * scale).any()
-        ],
+        {family: share for family, share in shares.items() if share > WORTHWHILE},
         np.max([0 * scale, *(np.diag(gain.fisher) - gain.error() for gain in gains)], axis=0),
         collected.slope_maps,
     )

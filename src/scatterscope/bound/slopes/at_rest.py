@@ -106,9 +106,9 @@ class AtRest:
         self.template_scales: Sequence[float] = (
             [] if scene.shares.fine_static > FAINT_STATIC else scales
         )
-        self.learns = (
-            scene.shares.learnable and trusted.sum() >= 16 and count >= 1000 * correlation_time
-        )
+        # A pattern that shows through the target leaves false slopes in maps between pixels.
+        self.learnable = scene.shares.learnable and self.moving.interplay is None
+        self.learns = self.learnable and trusted.sum() >= 16 and count >= 1000 * correlation_time
 
     def count(self, part: Part) -> int:
         runs = (self._runs(self.view, part, block) for block in range(self.blocks))
