@@ -352,3 +352,10 @@ def test_the_grains_of_a_speckle_sensor_are_no_targets():
     rate = 5 + 1000 * np.exp(-(x**2 + y**2) / 300) * light**2 / (light**2).mean()
     result = estimate_bound(counts(rate), labels=pd.DataFrame({"w": shift}), parameter="w")
     assert result.crb[0] and len(result.targets) <= 1
+
+
+def test_a_spot_in_the_middle_of_a_narrow_beam_has_its_bound_given_the_background():
+    beam = spot(40, 22_000, 6)(0, 0)
+    rate = spot(40, 1300, 1.6, beam)
+    result = estimate_bound(counts(rate(0, 0), 1000), background=counts(beam, 1000, 1))
+    assert result.crb == pytest.approx(true_bound(rate, [0, 0]), rel=0.05)

@@ -19,6 +19,7 @@ from scatterscope.frames.options import FrameOptions
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.series import PixelSize, label_units, one_series, resolve_pixel_size
 from scatterscope.frames.stack import Source
+from scatterscope.scene import policy
 from scatterscope.scene.at_rest import scenes_to_shift
 from scatterscope.scene.samples import Pair, labelled, stepped
 from scatterscope.scene.screen import screen_together
@@ -200,6 +201,7 @@ def estimate_bound(
             prepared = load_frames(frames, default_stream="moving", **options)
         else:
             (prepared,) = _load_sets(sources, options)
+        policy.check_count(prepared)
         values = read_labels(labels, names, prepared) * scale.per_pixel
         if labels is None and not unit:
             if pixel_size:

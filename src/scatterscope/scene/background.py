@@ -88,6 +88,25 @@ def _light_change(lit: np.ndarray, plain: np.ndarray) -> tuple[np.ndarray, np.nd
     return amounts[:3] * np.where(share > 0.5, 1, 2 * share), level
 
 
+def _light_share(plain: np.ndarray) -> float:
+    """How much of the pattern in the mean of the `plain` frames is light, and no offset.
+
+    Putting that back keeps one origin for the noise law, and for the root, in all pixels.
+    """
+    middle, (low, high) = (
+        plain.mean(axis=0).ravel(),
+        np.quantile(plain, [0.02, 0.98], axis=0).reshape(2, -1),
+    )
+    spread = max(middle.var(ddof=1), 1e-300)
+    # Photon noise is nearly symmetric. It grows with a pattern of light, and not of offset.
+    if np.median(high - middle) < 1.5 * np.median(middle - low):
+        widths = np.cov(middle, high - low)
+        if widths[0, 1] > 0.5 * np.sqrt(spread * widths[1, 1]):
+            return 1.0
+    # In speckle, an offset moves each pixel's lowest values with it, and light does not.
+    return float(1 - np.clip(np.cov(middle, low)[0, 1] / spread, 0, 1))
+
+
 def fit_background(frames: PreparedFrames, stride: int) -> Background | None:
     if frames.background is None:
         return None
@@ -105,11 +124,7 @@ def fit_background(frames: PreparedFrames, stride: int) -> Background | None:
         return Background(frames.background, mean, mean, ratio, False, tilt)
     spread = np.sqrt(ndimage.uniform_filter(plain.var(axis=0, ddof=1), 3).clip(min=0))
     is_lit = np.quantile(lit.std(axis=0) - 1.5 * max(1, ratio) * spread, 0.1) <= 0
-    # An offset pattern moves each pixel's lowest values with it, and a pattern of light does not.
-    # Putting the latter back keeps one origin for the root in all pixels.
-    middle, low = plain.mean(axis=0).ravel(), np.quantile(plain, 0.02, axis=0).ravel()
-    offset_share = np.cov(middle, low)[0, 1] / max(middle.var(ddof=1), 1e-300) if is_lit else 1
-    level = np.float32(1 - np.clip(offset_share, 0, 1)) * mean
+    level = np.float32(_light_share(plain) if is_lit else 0) * mean
     return Background(frames.background, mean, level, ratio, bool(is_lit), tilt)
 
 
@@ -154,7 +169,9 @@ def pattern_gain(
         return np.stack(bends) * weights[1:-1, 1:-1]
 
     def fit(trial: np.ndarray, image: np.ndarray) -> float:
-        marks = roughness(trial * smooth)
+        marks, own = roughness(trial * smooth), roughness(smooth)[:, None]
+        # A pattern that is smooth across the target only repeats the target's own bends.
+        marks -= own * (marks * own).sum(axis=(0, 2, 3), keepdims=True) / ((own**2).sum() + 1e-300)
         energy = (marks[:, 0] * marks[:, 1]).sum()
         if not energy > 0.3 * (marks**2).sum() / 2:
             return 0.0

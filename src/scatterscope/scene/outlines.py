@@ -65,7 +65,12 @@ def separate_cores(image: np.ndarray, least: float, seed: np.ndarray) -> np.ndar
             centres[enclosed[0] - 1] = np.argwhere(part).mean(axis=0)
         elif heights and part.sum() > CUT_OFF and part.sum() > part[1:-1, 1:-1].sum():
             continue
-        elif not met and not any(_on_ring(image, (row, column), centre) for centre in centres):
+        elif not met and not any(
+            _on_ring(image, (row, column), centre)
+            for number, (centre, top) in enumerate(zip(centres, heights, strict=True), 1)
+            # A spot as high and as small as another is its like, and not its ring.
+            if height < SADDLE * top or part.sum() > 2 * (cores == number).sum()
+        ):
             heights.append(height)
             centres.append(np.argwhere(part).mean(axis=0))
             cores[part] = len(heights)
