@@ -169,9 +169,7 @@ def pattern_gain(
         return np.stack(bends) * weights[1:-1, 1:-1]
 
     def fit(trial: np.ndarray, image: np.ndarray) -> float:
-        marks, own = roughness(trial * smooth), roughness(smooth)[:, None]
-        # A pattern that is smooth across the target only repeats the target's own bends.
-        marks -= own * (marks * own).sum(axis=(0, 2, 3), keepdims=True) / ((own**2).sum() + 1e-300)
+        marks = roughness(trial * smooth)
         energy = (marks[:, 0] * marks[:, 1]).sum()
         if not energy > 0.3 * (marks**2).sum() / 2:
             return 0.0
