@@ -198,7 +198,10 @@ def pattern_gain(
             )
             for gain in (1, (1 + contrast.mean(axis=0)).clip(0.1))
         ]
-        added, multiplied = (max(shape.unroundness(), 0) + 2 * shape.chance() for shape in shapes)
+        added, multiplied = (
+            (max(shape.unroundness(), 0) + 2 * shape.chance()) / abs(shape.energy.sum())
+            for shape in shapes
+        )
         if max(added, multiplied) > 3 * min(added, multiplied):
             chance = float(multiplied < added)
         strength = float(chance > 0.7)
