@@ -32,8 +32,8 @@ CODES = {
         bad_pixels bound_with_motion brightness_left_out colour_converted colour_mosaic cosmic_rays
         counter_pixels frame_axis hot_pixels labels_converted labels_in_pixels labels_offset
         labels_turned masked_pixels missing_values motion_unresolved moving_target no_conditions
-        no_labels objects_reduced outlying_frames several_targets simulated stored_results
-        vignetting
+        no_labels objects_reduced other_targets outlying_frames several_targets simulated
+        stored_region stored_results vignetting
     """,
 }
 RANKS = {code: rank for rank, codes in CODES.items() for code in codes.split()}

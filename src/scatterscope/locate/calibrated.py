@@ -76,9 +76,17 @@ class CalibratedModel:
         return (steps.region[:2] + centres * steps.bin + (steps.bin - 1) / 2) * self.scale.per_pixel
 
     def finds_alike_in(self, shape: tuple[int, ...]) -> bool:
-        """Whether unbinned frames of this size are searched for the like of its one target."""
-        own = self.preparation.region.height, self.preparation.region.width
-        return self.targets == 1 and tuple(shape) != own and bool(np.all(np.array(shape) >= own))
+        """Whether unbinned frames of this size are searched for the like of its targets."""
+        steps = self.preparation
+        own = steps.region.height, steps.region.width
+        if not isinstance(self.estimator, Fitter) or not self.targets or tuple(shape) == own:
+            return False
+        if np.all(np.array(shape) >= own):
+            return True
+        # Frames that the camera has binned would pass for those of targets at other depths.
+        binned = any(tuple(np.array(steps.frame_shape) // n) == tuple(shape) for n in (2, 3, 4, 8))
+        fits = np.all(np.array(shape) // steps.bin >= self.estimator.response.window)
+        return bool(fits and not binned and (self.parameters or self.targets > 1))
 
     def _converted(self, found: Readings, region: Region) -> Readings:
         """Readings of frames of `region`, with x and y in the model's unit."""
@@ -99,7 +107,9 @@ class CalibratedModel:
         table |= dict(zip(self.columns, found.values.T, strict=True))
         table |= {f"sigma_{name}": s for name, s in zip(self.columns, found.sigma.T, strict=True)}
         if several:
-            table["x0"], table["y0"] = self.places[found.target * (not alike)].T
+            assert isinstance(self.estimator, Fitter)
+            own = np.where(found.target < self.targets, found.target, self.estimator.typical)
+            table["x0"], table["y0"] = self.places[own].T
         return pd.DataFrame(table | {"confident": found.confident})
 
     def _reader(
@@ -164,7 +174,7 @@ class CalibratedModel:
         return position if raw.ndim == 3 else Position(*(values.item() for values in position))
 
     def table(self, frames: PreparedFrames, new_background: bool = False) -> pd.DataFrame:
-        """The table of frames under the model's preparation, or of larger ones."""
+        """The table of frames under the model's preparation, or of another size."""
         alike = frames.region[2:] != self.preparation.region[2:]
         read = self._reader(frames.shape[1:], frames.background if new_background else None)
         background, steps = mean_background(frames), frames.preparation

@@ -13,7 +13,7 @@ from scatterscope.core.output import PathLike
 from scatterscope.core.results import DETAIL, Result
 from scatterscope.frames.loading import BACKGROUND, load_frames
 from scatterscope.frames.opening import open_stack
-from scatterscope.frames.options import READING, parse_region, parse_sequence
+from scatterscope.frames.options import READING, Region, parse_region, parse_sequence
 from scatterscope.frames.prepared import PreparedFrames
 from scatterscope.frames.stack import Source
 from scatterscope.learn.files import read_model
@@ -23,6 +23,8 @@ from scatterscope.locate.samples import as_samples
 from scatterscope.locate.wording import listed
 
 Model = Localiser | CalibratedModel
+#: A region with a smaller share of confident rows than this does not hold the targets.
+_BY_CHANCE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -136,13 +138,66 @@ def _prepare(model: Model, source: Source, options: dict[str, Any]) -> PreparedF
     return model.patches.onto(frames) if model.patches else frames
 
 
+def _table(
+    model: Model, source: Source, options: dict[str, Any]
+) -> tuple[PreparedFrames, pd.DataFrame, bool]:
+    """The frames, their table, and whether their background is the model's own."""
+    frames = _prepare(model, source, dict(options))
+    stored = frames.describe().get("background_frames") == 1 and BACKGROUND not in options
+    return frames, model.table(frames, frames.background is not None and not stored), stored
+
+
+def _beyond_region(model: Model, frames: PreparedFrames) -> Region | None:
+    """The whole frame, if the model's own region leaves some of it out and it can search that."""
+    rows, columns = frames.stack.shape[1:]
+    if isinstance(model, CalibratedModel) and frames.region == model.preparation.region:
+        return Region(0, 0, columns, rows) if model.finds_alike_in((rows, columns)) else None
+    return None
+
+
+def _stored_region(model: Model, frames: PreparedFrames, whole: Region | None) -> list[Finding]:
+    """What became of the region of training. `whole` is the one that could be searched instead."""
+    message = f"The model was trained with --region {_typed(model.preparation.region)}"
+    if frames.region == model.preparation.region:
+        message += ", so only that part of the frames is measured."
+        message += f" For all targets, give --region {_typed(whole)}." if whole else ""
+    elif frames.stack.shape[1:] == model.preparation.frame_shape:
+        message += ". Next to nothing there is confident, so the whole frames are measured."
+    else:
+        return []
+    return [Finding("stored_region", message, "note")]
+
+
+def _typed(region: Region) -> str:
+    return ",".join(map(str, region))
+
+
+def _other_targets(model: Model, table: pd.DataFrame) -> list[Finding]:
+    if not isinstance(model, CalibratedModel) or model.targets < 2:
+        return []
+    if not (count := table["target"][table["target"] >= model.targets].nunique()):
+        return []
+    message = (
+        f"The targets numbered from {model.targets} on ({count:,} in all) are not among the "
+        f"{model.targets} that were calibrated. They are measured with the most typical one's "
+        "response, and their σ includes how the calibrated ones differ from it."
+    )
+    return [Finding("other_targets", message, "note")]
+
+
 def predict(model: Model, source: Source, options: dict[str, Any]) -> Predictions:
     """Measure every frame. `options` are frame options."""
     given = {name: value for name, value in options.items() if value is not None}
-    frames = _prepare(model, source, given)
-    record, findings = frames.describe(), []
-    stored = record.get("background_frames") == 1 and BACKGROUND not in given
-    table = model.table(frames, new_background=frames.background is not None and not stored)
+    frames, table, stored = _table(model, source, given)
+    chosen = "region" in given or isinstance(source, PreparedFrames)
+    whole, searched = None if chosen else _beyond_region(model, frames), False
+    if whole is not None and (searched := table["confident"].mean() < _BY_CHANCE):
+        wider = _table(model, source, given | {"region": whole})
+        if wider[1]["confident"].sum() > table["confident"].sum():
+            frames, table, stored = wider
+    record, findings = frames.describe(), _other_targets(model, table)
+    if not chosen and model.preparation.region[2:] != model.preparation.frame_shape[::-1]:
+        findings += _stored_region(model, frames, None if searched else whole)
     position: dict[str, str | None] = dict.fromkeys("xy", model.scale.unit)
     columns = model.columns if isinstance(model, CalibratedModel) else position
     if (doubtful := int((~table["confident"]).sum())) > 0.01 * len(table):

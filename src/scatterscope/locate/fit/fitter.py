@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from scatterscope.locate.fit.arrays import tensor_device
-from scatterscope.locate.fit.following import Follower
-from scatterscope.locate.fit.newton import Fits
+from scatterscope.locate.fit.census import Census
 from scatterscope.locate.fit.precision import Precision
 from scatterscope.locate.fit.response import Response
 from scatterscope.locate.fit.search import Search
+from scatterscope.locate.fit.typical import Typical
 from scatterscope.locate.readings import Readings
 
 #: Reads frames as `readings.Reader` does, with a mask of their clipped pixels if there are any.
@@ -42,40 +42,32 @@ class Fitter:
         linear = self.readout[:, :-1].T
         return values @ linear + self.readout[:, -1], np.sqrt(sigma**2 @ linear**2)
 
-    def _judged(
-        self, fits: Fits, rivals: Fits, usual: float = 1.0
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        sigma, confident = self.precision.judge(self.response, fits, rivals, usual)
-        return *self.read_out(fits.values[:, : self.response.brightness], sigma), confident
+    @cached_property
+    def typical(self) -> int:
+        """The target whose response measures those that were not calibrated."""
+        return Typical(self.response, self.precision).target
 
     def _read_one(self, frames: np.ndarray, clipped: np.ndarray | None) -> Readings:
         parts = []
         for block in self.response.blocks(len(frames)):
             marks = None if clipped is None else clipped[block]
             fits, rivals = self.search.anywhere(frames[block], self.reach, marks)
-            values, sigma, confident = self._judged(fits, rivals)
+            sigma, confident = self.precision.judge(self.response, fits, rivals, 1.0)
+            values, sigma = self.read_out(fits.values[:, : self.response.brightness], sigma)
             confident &= (np.abs(fits.values[:, self.response.shift]) < self.reach).all(axis=1)
             parts.append(Readings(fits.frame + block.start, fits.target, values, sigma, confident))
         return Readings.joined(parts)
 
     def reader(self, alike: bool = False) -> ClippedReader:
-        """With `alike`, it finds all that looks like the one target."""
+        """With `alike`, the field is another, and it finds all that looks like its targets."""
         if not alike and len(self.response.maps) == 1:
             return self._read_one
         # Each frame starts from the last one's fit, and is too little work for another device.
-        search = Search(dataclasses.replace(self.response, device=None))
-        follower, size = Follower(search, self.precision, alike), len(self.readout)
+        census = Census(dataclasses.replace(self.response, device=None), self.precision, alike)
 
         def read_frame(number: int, frame: np.ndarray, clipped: np.ndarray | None) -> Readings:
-            found = follower(frame, clipped)
-            seen = np.zeros(0, int) if found is None else found[0]
-            target = np.sort(seen) if alike else np.arange(len(self.response.maps))
-            values, sigma = np.full((2, len(target), size), np.nan)
-            confident, rows = np.zeros(len(target), bool), np.searchsorted(target, seen)
-            if found is not None:
-                light = found[1].values[:, self.response.brightness]
-                usual = float(np.median(light)) if len(light) > 2 else 1.0
-                values[rows], sigma[rows], confident[rows] = self._judged(*found[1:], usual)
+            target, values, sigma, confident = census(frame, clipped)
+            values, sigma = self.read_out(values, sigma)
             return Readings(np.full(len(target), number), target, values, sigma, confident)
 
         def read(frames: np.ndarray, clipped: np.ndarray | None) -> Readings:

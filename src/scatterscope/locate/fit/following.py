@@ -104,6 +104,10 @@ class Follower:
             return left
         return np.where(frame.clipped.inner > 0, np.maximum(left, np.median(left)), left)
 
+    def left(self, image: np.ndarray) -> np.ndarray:
+        """The last frame's `image` without the targets that were found in it."""
+        return self._left(self.response.cut(image[None]), self.last)[0]
+
     def _alone(self, frame: Windows, crowd: Crowd) -> tuple[Fits, Fits, np.ndarray]:
         """Without its neighbours: each target's fit, the best other that a search finds, and
         whether that is in another place. Where there is no other, the two are the same."""

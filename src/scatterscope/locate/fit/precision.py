@@ -36,6 +36,8 @@ _TESTED_LIGHT = 2
 #: A rival that is likelier than this makes a close call. Where rivals are common, so does a less
 #: likely one, until only this share of the confident fits is expected to be the wrong match.
 _CLOSE_CALL, _WRONG_MATCHES = 0.01, 3e-5
+#: Noise alone moves a frame towards its rival by up to this χ².
+_ALONG_BY_CHANCE = 8
 #: What tabulated shifts and single precision leave, in pixels.
 _ARITHMETIC = 3e-4
 _MOST_HELD_OUT = 3000
@@ -115,7 +117,26 @@ class Precision:
         """The chance that a rival beyond the fit's σ is right, and its squared distances."""
         apart = (rivals.values - fits.values)[:, : response.brightness] ** 2
         lead = (rivals.cost - fits.cost) / (self._noise(response, fits) * self.scale.max() ** 2)
-        return (apart > 4 * variance).any(axis=1) / (1 + np.exp((lead / 2).clip(0, 50))), apart
+        distinct = (apart > 4 * variance).any(axis=1)
+        if len(rows := np.flatnonzero(distinct)):
+            lead[rows] /= self._between(response, fits[rows], rivals[rows])
+        return distinct / (1 + np.exp((lead / 2).clip(0, 50))), apart
+
+    def _between(self, response: Response, fits: Fits, rivals: Fits) -> np.ndarray:
+        """The variance of each frame along the line from its fit to its rival, over the noise's.
+
+        If the two images are a χ² of D² apart, the right one leads by D² ± 2D. A far smaller lead
+        puts the frame between them. Then the response is off, and the lead is no evidence.
+        """
+        rivals.offset, noise = fits.offset, self._noise(response, fits) * self.scale.max() ** 2
+        own, other = (fitted_mean(response, each)[0] for each in (fits, rivals))
+        live = response.statics[0](0, corners(response, fits))
+        distance = (live * (own - other) ** 2 / response.variance((own + other) / 2)).sum(axis=1)
+        short = (distance - (rivals.cost - fits.cost)).clip(min=0)
+        # It is part of the frame's misfit, which also knows the pixels that did not count.
+        excess = fits.misfit / self.misfit - fits.pixels - np.sqrt(2 * fits.pixels)
+        along = np.minimum(short**2 / (4 * distance + 1e-30), excess) / noise
+        return (along - _ALONG_BY_CHANCE).clip(min=1)
 
     def judge(
         self, response: Response, fits: Fits, rivals: Fits, usual: float
