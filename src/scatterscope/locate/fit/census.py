@@ -23,12 +23,21 @@ _PATIENCE = 8
 
 
 class Rows(NamedTuple):
-    """The targets of one frame. `values` and `sigma` are of θ, x and y."""
+    """The targets of one frame. `values` and `sigma` are of θ, x and y.
+
+    One that is `present` looks like its response, even if that leaves its θ in doubt.
+    """
 
     number: np.ndarray
     values: np.ndarray
     sigma: np.ndarray
     confident: np.ndarray
+    present: np.ndarray
+
+    @classmethod
+    def blank(cls, count: int, size: int) -> "Rows":
+        values, marks = np.full((2, count, size), np.nan), np.zeros((2, count), bool)
+        return cls._make([np.arange(count), *values, *marks])
 
     def where(self, mask: np.ndarray) -> "Rows":
         return Rows(*(column[mask] for column in self))
@@ -37,12 +46,14 @@ class Rows(NamedTuple):
 def _followed(follower: Follower, frame: np.ndarray, clipped: np.ndarray | None) -> Rows:
     response, found = follower.response, follower(frame, clipped)
     if found is None:
-        return Rows(np.zeros(0, int), *np.zeros((2, 0, response.brightness)), np.zeros(0, bool))
+        return Rows.blank(0, response.brightness)
     numbers, fits, rivals = found
     light = fits.values[:, response.brightness]
     usual = float(np.median(light)) if len(light) > 2 else 1.0
-    judged = follower.precision.judge(response, fits, rivals, usual)
-    return Rows(numbers, fits.values[:, : response.brightness], *judged).where(numbers.argsort())
+    sigma, confident = follower.precision.judge(response, fits, rivals, usual)
+    present = follower.precision.present(response, fits, usual)
+    rows = Rows(numbers, fits.values[:, : response.brightness], sigma, confident, present)
+    return rows.where(numbers.argsort())
 
 
 class Census:
@@ -81,7 +92,7 @@ class Census:
         """The targets in what the calibrated ones leave. One counts once it has been confident."""
         self.wait -= 1
         if self.wait > 0:
-            return own.where(own.number < 0)
+            return Rows.blank(0, self.response.brightness)
         rows, shift = _followed(self.others, follower.left(frame), clipped), self.response.shift
         places = KDTree(self.response.centres[own.number] + own.values[:, shift])
         # What a fit leaves of its own target is not another one.
@@ -93,7 +104,7 @@ class Census:
 
     def _recognised(self, own: Rows, others: int) -> bool:
         """Whether most calibrated targets lie as they did: exactly, or roughly and nearly alone."""
-        if not len(shifts := own.values[:, self.response.shift]):
+        if not len(shifts := own.values[own.present, self.response.shift]):
             return False
         rigid, rough = (
             KDTree(shifts).query_ball_point(shifts, reach, np.inf, return_length=True).max()
@@ -108,16 +119,15 @@ class Census:
             return self._numbered(_followed(self.others, frame, clipped))
         own = _followed(self.own, frame, clipped)
         more = self._besides(self.own, own, frame, clipped)
-        if not self.decided and (own.confident.any() or len(more.number)):
-            self.decided = True
-            if not self._recognised(own, len(more.number)):
-                rows = _followed(follower := self._new_follower(), frame, clipped)
-                # Targets that are unlike each other are known by their shapes, wherever they are.
-                if 2 * rows.confident.sum() > own.confident.sum():
-                    self.own, self.others = None, follower
-                    return self._numbered(rows)
-        blank = np.full((2, self.count, self.response.brightness), np.nan)
-        rows = Rows(np.arange(self.count), *blank, np.zeros(self.count, bool))
+        self.decided = self.decided or self._recognised(own, len(more.number))
+        if not self.decided:
+            rows = _followed(follower := self._new_follower(), frame, clipped)
+            # Targets that are unlike each other are known by their shapes, wherever they are.
+            if 2 * rows.present.sum() > own.present.sum():
+                self.own, self.others = None, follower
+                return self._numbered(rows)
+            self.decided = bool(own.present.any() or len(more.number))
+        rows = Rows.blank(self.count, self.response.brightness)
         for column, found in zip(rows, own, strict=True):
             column[own.number] = found
         return Rows(*map(np.concatenate, zip(rows, self._numbered(more), strict=True)))

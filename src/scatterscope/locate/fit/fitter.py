@@ -66,7 +66,7 @@ class Fitter:
         census = Census(dataclasses.replace(self.response, device=None), self.precision, alike)
 
         def read_frame(number: int, frame: np.ndarray, clipped: np.ndarray | None) -> Readings:
-            target, values, sigma, confident = census(frame, clipped)
+            target, values, sigma, confident, _ = census(frame, clipped)
             values, sigma = self.read_out(values, sigma)
             return Readings(np.full(len(target), number), target, values, sigma, confident)
 
