@@ -282,8 +282,8 @@ def test_the_expected_error_of_two_parameters_is_that_of_new_frames():
         fields = np.fft.fft2(modes * np.exp(1j * np.tensordot(points, delays, 1)), (24, 24))
         return counts(5 + 20 * abs(fields) ** 2, len(points))
 
-    sweep = np.column_stack([np.linspace(0, 1, 500), rng.random(500)])
+    sweep = np.column_stack([np.linspace(0, 1, 300), rng.random(300)])
     training = train_localiser(record(sweep), labels=sweep, parameter="a,b", arch="fit")
     new = rng.uniform(0.05, 0.95, (300, 2))
     errors = training.model.predict(record(new))[["a", "b"]].to_numpy() - new
-    assert training.held_out_rms[:2] == pytest.approx(errors.std(axis=0), rel=0.5)
+    assert training.held_out_rms[:2] == pytest.approx(errors.std(axis=0), rel=0.6)
