@@ -6,6 +6,7 @@ import pytest
 from optics import astigmatic_light, counts, true_bound
 
 from scatterscope import load_model, predict_positions, train_localiser
+from scatterscope.locate.fit.outline import _widest
 
 PLANES = np.repeat(np.linspace(-780, 780, 40), 3)
 POINTS = np.random.default_rng(0).uniform(-1, 1, (400, 3)) * [700, 2, 2]
@@ -158,3 +159,10 @@ def test_targets_that_each_move_by_themselves_keep_their_own_sigma(beads):
         assert rows["sigma_x"].median() == pytest.approx(error, rel=0.2)
         # Without a floor or a neighbour, the bound is the spot's width over √photons.
         assert error < 1.4 * 1.8 / np.sqrt(photons[own, 0])
+
+
+def test_a_bead_that_was_not_found_does_not_widen_the_windows_of_the_others():
+    centres = np.array([[20.0, 20], [60, 20], [20, 60], [60, 60]])
+    image = sum(optics.gaussian((80, 160), x, y, 2) for x, y in centres)
+    overlooked = image + 3 * optics.gaussian((80, 160), 140, 20, 2)
+    assert _widest(centres, overlooked[None]) <= 2 * _widest(centres, image[None]) < 30

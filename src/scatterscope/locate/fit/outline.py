@@ -159,21 +159,29 @@ def _clumped(centres: np.ndarray, distance: float) -> np.ndarray:
     return np.array([centres[group == number].mean(axis=0) for number in range(count)])
 
 
-def _widest(centres: np.ndarray, planes: np.ndarray) -> int:
-    """The radius that holds the targets' slopes in every plane."""
-    pixels = np.indices(planes.shape[1:]).reshape(2, -1).T[:, ::-1]
-    ring = KDTree(centres).query(pixels, p=np.inf)[0].round().astype(int)
+def _holding(steepness: np.ndarray, ring: np.ndarray) -> int:
+    """The last `ring` that the (plane, pixel) squared slopes need, in any plane."""
     areas, radii = np.bincount(ring).clip(min=1), []
-    for plane in planes:
-        steepness = np.square(np.gradient(plane)).sum(axis=0).ravel()
+    for values in steepness:
         # Of squared noise, the mean is 1.44 times the median.
-        noise = 2 * np.median(steepness[ring >= np.median(ring)])
-        rings = (np.bincount(ring, steepness) / areas - noise).clip(min=0)
+        noise = 2 * np.median(values[ring >= np.median(ring)])
+        rings = (np.bincount(ring, values) / areas - noise).clip(min=0)
         rings *= np.logical_and.accumulate(
             (rings > rings.max() / 500) | (np.arange(len(rings)) <= rings.argmax())
         )
         radii.append(np.searchsorted(np.cumsum(rings * areas), _HELD * (rings * areas).sum()))
-    return int(max(radii)) + _RIM
+    return int(max(radii))
+
+
+def _widest(centres: np.ndarray, planes: np.ndarray) -> int:
+    """The radius that holds the targets' slopes in every plane."""
+    pixels = np.indices(planes.shape[1:]).reshape(2, -1).T[:, ::-1]
+    distance, owner = KDTree(centres).query(pixels, p=np.inf)
+    ring = distance.round().astype(int)
+    steepness = np.square(np.gradient(planes, axis=(1, 2))).sum(axis=0).reshape(len(planes), -1)
+    # A target that was not found, as at the frame's edge, passes for the far rings of a few others.
+    typical = np.median([_holding(steepness[:, owner == n], ring[owner == n]) for n in set(owner)])
+    return min(_holding(steepness, ring), int(2 * typical)) + _RIM
 
 
 def scanned(light: np.ndarray, labels: np.ndarray, live: np.ndarray) -> Outline | None:
