@@ -209,6 +209,10 @@ def test_every_frame_keeps_its_place_in_the_file_and_the_report(cli, tmp_path):
     assert table["outcome"].tolist() == ["recovered", "left_out", "recovered"]
     assert table["height"][0] == pytest.approx(35 * 216 / 256, abs=4)
     assert (tmp_path / "r" / "figures" / "steps.pdf").exists()
+    page = (tmp_path / "r" / "report.html").read_text("utf-8")
+    assert page.index("object_0.pdf") < page.index("object_2.pdf") < page.index("steps.pdf")
+    drawn = pd.read_csv(tmp_path / "r" / "figures" / "object_2.csv")
+    assert np.allclose(drawn, written[2], atol=1e-3) and "object_1.pdf" not in page
     assert cli(*command).code == 2
     again = ss.reconstruct_blind(np.stack([good, other, good])).objects
     assert again[0].any() and np.array_equal(again[0], again[2])

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from scatterscope.core.csv import write_csv
@@ -13,6 +14,8 @@ from scatterscope.report.page import write_report
 from scatterscope.report.plot import Plot
 
 TABLE_ROWS = 500
+#: Up to this many recovered objects get a large picture each.
+LARGE_PICTURES = 4
 
 
 def _outcome(code: object) -> str:
@@ -22,6 +25,25 @@ def _outcome(code: object) -> str:
 def _stretched(image: np.ndarray) -> np.ndarray:
     low, high = np.quantile(image, [0.002, 0.998])
     return ((image - low) / max(high - low, 1e-30)).clip(0, 1)
+
+
+def _object(result: BlindReconstruction, place: int) -> Plot:
+    image, row = result.objects[place], result.table.iloc[place]
+    y, x = np.array(image.shape) * result.scale / 2
+
+    def paint(axes: Axes) -> None:
+        axes.imshow(image, "gray", vmin=0, vmax=1, extent=(-x, x, y, -y), interpolation="nearest")
+        axes.set(xlabel=f"x ({result.scale_unit})", ylabel=f"y ({result.scale_unit})")
+
+    caption = (
+        f"Its confidence is {row['confidence']:.2f}. It is centred, since speckle does not tell "
+        "where the object is."
+    )
+    if not result.upright[place]:
+        caption += " It may be upside down, which is to say turned by 180°."
+    title = "The recovered object" + f" of frame {row['frame']}" * (result.frames > 1)
+    data = pd.DataFrame(image.round(3))
+    return Plot(f"object_{row['frame']}", title, caption, data, paint, (5.6, 5.4))
 
 
 def _steps(result: BlindReconstruction, truths: np.ndarray | None) -> Plot:
@@ -65,7 +87,9 @@ def _confidence(result: BlindReconstruction) -> Plot:
 def plots(result: BlindReconstruction, truths: np.ndarray | None = None) -> list[Plot]:
     many = result.frames > len(result.examples)
     steps = [_steps(result, truths)] if result.examples else []
-    return [*steps, *[_confidence(result)] * many]
+    found = np.flatnonzero(result.recovered).tolist()
+    large = [_object(result, place) for place in found] if len(found) <= LARGE_PICTURES else []
+    return [*large, *steps, *[_confidence(result)] * many]
 
 
 def write(folder: Path, result: BlindReconstruction, truths: np.ndarray | None = None) -> None:
