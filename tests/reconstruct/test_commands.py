@@ -17,6 +17,11 @@ def codes(result):
     return {finding.code for finding in result.findings}
 
 
+def no_better(result):
+    (message,) = (f.message for f in result.findings if f.code == "no_better_than_mean")
+    return message
+
+
 @pytest.fixture(scope="module")
 def fibre():
     """A function from a fibre's number to pairs, and the default model of the first fibre."""
@@ -36,6 +41,7 @@ def test_the_default_sees_through_an_unseen_diffuser(spectrum, manifest, cli, tm
     ).json
     assert result["headline"] == "unseen diffuser, unseen object" and result["ssim"] is None
     assert result["pcc"] > result["baseline_pcc"] + 0.05 and result["calibration_error"] < 0.06
+    assert "no_better_than_mean" not in {finding["code"] for finding in result["findings"]}
     assert {g["group"]: g["frames"] for g in result["groups"]} == {
         "unseen diffuser, unseen object": 15,
         "seen diffuser, unseen object": 30,
@@ -157,7 +163,29 @@ def test_frames_that_hold_a_single_window_train(optics):
 def test_shuffled_pairs_are_noticed(bench):
     rng = np.random.default_rng(0)
     shuffled = bench | {"objects": rng.permutation(bench["objects"])}
-    assert "no_better_than_mean" in codes(ss.train_reconstructor(**shuffled, arch="ridge"))
+    assert "paired with its own" in no_better(ss.train_reconstructor(**shuffled, arch="ridge"))
+
+
+def test_a_model_that_fails_only_through_a_new_medium_is_told_where():
+    rng = np.random.default_rng(0)
+    objects = digits(100)[0]
+    # Each medium mixes the pixels in its own way, so nothing carries over from one to the next.
+    mixed = objects.reshape(100, -1) @ rng.normal(size=(3, 28 * 28, 32 * 32))
+    speckle = (mixed - mixed.min()).reshape(300, 32, 32).astype(np.float32)
+    medium, number = np.divmod(np.arange(300), 100)
+    split = np.where((medium == 2) | (number >= 80), "test", "train")
+    table = pd.DataFrame({"split": split, "diffuser": medium})
+    pairs = {"manifest": speckle, "objects": objects[number], "table": table}
+    trained = ss.train_reconstructor(**pairs, arch="ridge")
+    assert '"unseen medium"' in no_better(trained) and '"seen medium"' not in no_better(trained)
+    scores = ss.evaluate_reconstructor(trained.model, **pairs)
+    named = [
+        group["group"] for group in scores.groups if f'"{group["group"]}"' in no_better(scores)
+    ]
+    assert named == ["unseen diffuser, unseen object", "unseen diffuser, seen object"]
+    assert f"{scores.pcc:.2f} against {scores.baseline_pcc:.2f}" in no_better(scores)
+    assert "paired" not in no_better(scores)
+    assert scores.groups[0]["confidence"] == pytest.approx(scores.pcc, abs=0.07)
 
 
 def test_large_grey_objects_and_the_stored_preparation(tmp_path):

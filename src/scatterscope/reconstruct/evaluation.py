@@ -172,6 +172,8 @@ def evaluate(model: Reconstructor, pairs: Pairs, blocked: str | None = None) -> 
     places = ranked[np.linspace(0, len(ranked) - 1, min(GALLERY, len(ranked))).round().astype(int)]
     findings = [*pairs.frames.findings, *outside_finding(found["outside"].to_numpy(), True)]
     findings += partly_numeric(pairs, model.experience.holdout)
+    if blocked is None:
+        findings += scores.no_better_finding(groups)
     if seen["object"].all():
         remedy = "Add test rows of other objects." if marked else "Score pairs of other objects."
         message = (

@@ -1,9 +1,14 @@
 """Scores of (image, row, column) predictions against objects, both from 0 to 1."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 
+from scatterscope.core.digits import listing
+from scatterscope.core.findings import Finding
 from scatterscope.reconstruct.objects import standardised
 
 CALIBRATION_BINS = 15
@@ -20,6 +25,28 @@ def expectation(confidence: np.ndarray) -> str:
     """Frames' expected PCCs, in words that can end a summary's first row."""
     words = f"with an expected correlation to the truth of {np.median(confidence):.2f}"
     return f"{words} (median; lowest {confidence.min():.2f})" if len(confidence) > 1 else words
+
+
+def no_better_finding(groups: Sequence[Mapping[str, Any]]) -> list[Finding]:
+    """Name each group of frames whose PCC does not clearly lead its baseline."""
+    failed = [
+        f'"{group["group"]}" (PCC {group["pcc"]:.2f} against {group["baseline_pcc"]:.2f})'
+        for group in groups
+        if group["pcc"] < group["baseline_pcc"] + NO_BETTER
+    ]
+    if not failed:
+        return []
+    remedy = (
+        "Check that each frame is paired with its own object, and that training had enough pairs "
+        "like these."
+        if len(failed) == len(groups)
+        else "Use the model only where it scores well, or train on pairs that cover the rest too."
+    )
+    message = (
+        f"The model does no better than ignoring the frame for {listing(failed)}. Do not trust its "
+        f"pictures of such frames, whatever their confidence. {remedy}"
+    )
+    return [Finding("no_better_than_mean", message)]
 
 
 def jaccard(predicted: torch.Tensor, objects: torch.Tensor) -> torch.Tensor:

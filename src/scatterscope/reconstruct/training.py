@@ -12,7 +12,6 @@ import torch
 from scatterscope.core.devices import resolve_device, seeded_weights
 from scatterscope.core.digits import listing
 from scatterscope.core.errors import InputError
-from scatterscope.core.findings import Finding
 from scatterscope.core.output import PathLike
 from scatterscope.core.results import DETAIL, Result
 from scatterscope.frames.opening import open_stack
@@ -28,7 +27,7 @@ from scatterscope.reconstruct.members import Members
 from scatterscope.reconstruct.model import Experience, Reconstructor
 from scatterscope.reconstruct.objects import detail, duplicates, fingerprints, look_binary, resize
 from scatterscope.reconstruct.pairs import Pairs, read_objects
-from scatterscope.reconstruct.scores import NO_BETTER
+from scatterscope.reconstruct.scores import no_better_finding
 from scatterscope.reconstruct.settings import Settings
 from scatterscope.reconstruct.trainer import Trainer
 
@@ -184,14 +183,7 @@ def train(
         if out is not None:
             model.save(out, overwrite)
 
-    findings = [*pairs.frames.findings, *members.findings]
-    if all(group["pcc"] < group["baseline_pcc"] + NO_BETTER for group in validation):
-        message = (
-            "On held-out objects the model scores no better than the mean training object, so its "
-            "output says little about a frame. Check that each frame is paired with its own "
-            "object, and record more pairs."
-        )
-        findings.append(Finding("no_better_than_mean", message))
+    findings = [*pairs.frames.findings, *members.findings, *no_better_finding(validation)]
     return Training(
         arch=arch,
         members=list(model.members),
