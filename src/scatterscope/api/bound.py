@@ -13,6 +13,7 @@ from scatterscope.bound.result import BoundResult
 from scatterscope.core.devices import resolve_device
 from scatterscope.core.errors import InputError, require_choice, require_range
 from scatterscope.core.output import PathLike, atomic_folder, check_output
+from scatterscope.core.parallel import serial_numpy
 from scatterscope.core.units import Scale
 from scatterscope.frames.loading import input_paths, load_frames
 from scatterscope.frames.options import FrameOptions
@@ -187,7 +188,8 @@ def estimate_bound(
         prepared = one_series(load_frames(frames, **options))
         settings["whole_scene"] = whole_scene
         if method != "ica":
-            results.append(bound_position(prepared, scale, whole_scene=whole_scene, **common))
+            with serial_numpy():
+                results.append(bound_position(prepared, scale, whole_scene=whole_scene, **common))
         if method != "score":
             from scatterscope.bound.ica.estimate import ica_at_rest
 

@@ -21,6 +21,11 @@ MOST_THREADS = 8
 AHEAD = 24
 
 
+def serial_numpy() -> threadpool_limits:
+    """A block in which NumPy's matrix products use one thread, and so never wait for PyTorch's."""
+    return threadpool_limits(1, "blas")
+
+
 @contextmanager
 def parallel_map(device: torch.device) -> Iterator[Map]:
     """A lazy, ordered `map` without gradients, on as many threads as PyTorch may use.
@@ -47,7 +52,7 @@ def parallel_map(device: torch.device) -> Iterator[Map]:
     try:
         # A new thread takes up PyTorch's count when it first asks for it.
         with (
-            threadpool_limits(1, "blas"),
+            serial_numpy(),
             ThreadPoolExecutor(threads, initializer=torch.get_num_threads) as pool,
         ):
             yield ahead
