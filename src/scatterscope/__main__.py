@@ -2,7 +2,7 @@
 
 import os
 
-from scatterscope.core.garbage import collect_seldom
+from scatterscope.core.garbage import collect_seldom, reuse_freed_memory
 
 
 def program() -> None:
@@ -11,6 +11,7 @@ def program() -> None:
     os.environ.setdefault("GOMP_SPINCOUNT", "5000")
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     collect_seldom()
+    reuse_freed_memory()
     from scatterscope.cli.main import main
 
     main()

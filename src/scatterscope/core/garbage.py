@@ -1,7 +1,11 @@
-"""Garbage collection in the processes that scatterscope starts. A caller's own is left alone."""
+"""Memory management in the processes that scatterscope starts. A caller's own is left alone."""
 
 import atexit
+import ctypes
 import gc
+import platform
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 def collect_seldom() -> None:
@@ -9,3 +13,12 @@ def collect_seldom() -> None:
     made and again at exit, would add two seconds to the process."""
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+
+
+def reuse_freed_memory() -> None:
+    """glibc hands each chunk's arrays back to the system, and must then fault them in again. That
+    takes a tenth of a long analysis."""
+    if platform.libc_ver()[0] == "glibc":
+        set_option = ctypes.CDLL(None).mallopt
+        set_option(_MMAP_THRESHOLD, 2**25)
+        set_option(_TRIM_THRESHOLD, 2**28)
