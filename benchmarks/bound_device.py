@@ -1,10 +1,13 @@
 """The share of the bound's computing that is done on its device, and its time on a GPU.
 
-    OMP_NUM_THREADS=1 python benchmarks/bound_device.py FRAMES.npy share
-    python benchmarks/bound_device.py FRAMES.npy gpu
+    export OMP_NUM_THREADS=1 MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=8000000000
+    python benchmarks/bound_device.py FRAMES.npy share
+
+    python benchmarks/bound_device.py FRAMES.npy gpu    # without those variables
 
 `share` needs no GPU. It runs the analysis on the stand-in device of the tests, and sets the CPU
 time that stays on the host against that of the whole analysis on the CPU. Reading is in neither.
+The MALLOC variables keep the freeing of the stand-in's memory from counting as the host's work.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """The bound on ordinary recordings, against their exact truth. All data are simulated.
 
-python benchmarks/bound_situations.py [KIND ...] [--draws 20] [--first 4000] [--misses]
+python benchmarks/bound_situations.py [KIND ...] [--draws 20] [--first 7000] [--misses]
 """
 
 import argparse
@@ -65,6 +65,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", metavar="KIND")
     parser.add_argument("--draws", type=int, default=20)
-    parser.add_argument("--first", type=int, default=4000, help="the first seed")
+    parser.add_argument("--first", type=int, default=7000, help="the first seed")
     parser.add_argument("--misses", action="store_true", help="also list the draws that miss")
     main(parser.parse_args())

@@ -1,5 +1,7 @@
 """Properties of the score method's building blocks."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from scipy import signal
 
 from scatterscope.bound.features.maps import Pointwise
+from scatterscope.bound.features.trial import free_of_pattern
 from scatterscope.bound.information import Moments, cross_fit
 from scatterscope.scene.derivative import gradient
 from scatterscope.scene.design import candidates
@@ -77,3 +80,11 @@ def test_central_differences_keep_the_share_that_theory_gives_for_a_gaussian_spo
     (design,) = candidates(np.repeat([-1.0, 0, 1], 100)[:, None])
     expected = (1 - np.exp(-2 * sharpness)) / (2 * sharpness)
     assert design.stencil.kept(np.array([sharpness]))[0] == pytest.approx(expected, rel=0.03)
+
+
+def test_a_trace_of_pattern_in_a_fit_that_found_nothing_does_not_spoil_the_next():
+    def fit(fisher, static):
+        return SimpleNamespace(fisher=np.eye(2) * fisher, static=np.eye(2) * static)
+
+    fits = [fit(0, 0.0005), fit(3, 0), fit(-9, 12), fit(5, 0)]
+    assert free_of_pattern(fits) == fits[:2]

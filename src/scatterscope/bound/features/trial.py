@@ -62,9 +62,8 @@ def free_of_pattern(fits: list[Fit]) -> list[Fit]:
 
     The later ones hold it too, even where chance hides that.
     """
-    return list(
-        takewhile(lambda fit: np.trace(fit.static) <= 0.1 * abs(np.trace(fit.fisher)), fits)
-    )
+    most = max((np.trace(fit.fisher) for fit in fits), default=0)
+    return list(takewhile(lambda fit: np.trace(fit.static) <= 0.1 * max(most, 0), fits))
 
 
 def try_features(experiment: Experiment, modes: Modes, learn: bool) -> Trial:
