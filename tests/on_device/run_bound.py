@@ -1,9 +1,12 @@
-"""The score method with features: at rest, between pixels, and from steps."""
+"""The score method with features: at rest, between pixels, and from steps with the network."""
+
+from unittest import mock
 
 from scatterscope import estimate_bound
 from scatterscope.simulate.exact import Grain, SpecklePixels
 
 
+@mock.patch("scatterscope.bound.features.training.STEPS", 12)
 def run(device):
     at_rest = estimate_bound(Grain(shape=(20, 20), width=2).sample(2000), device=device)
     model = SpecklePixels(coherent=10, scale=2, shape=(16, 16), width=2)

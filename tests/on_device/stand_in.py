@@ -13,6 +13,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -140,11 +141,30 @@ class FromData(TorchFunctionMode):
         return function(*arguments, **keywords)
 
 
+def plain_fabric(device, processes):
+    """Lightning knows no such device, and with one process has little to do."""
+    return SimpleNamespace(
+        device=device,
+        global_rank=0,
+        world_size=processes,
+        is_global_zero=True,
+        setup_module=lambda module: module.to(device),
+        backward=torch.Tensor.backward,
+        all_reduce=lambda value: value,
+        broadcast=lambda value: value,
+    )
+
+
 @contextmanager
 def stand_in():
     """Within this block, the device that it gives can be passed to scatterscope's functions."""
     usage.clear()
-    with Factories(), FromData(), mock.patch.object(devices, "_available", lambda: [str(DEVICE)]):
+    with (
+        mock.patch.object(devices, "_available", lambda: [str(DEVICE)]),
+        mock.patch("scatterscope.learn.loop._fabric", plain_fabric),
+        Factories(),
+        FromData(),
+    ):
         yield str(DEVICE)
 
 

@@ -88,7 +88,7 @@ def _light_change(lit: np.ndarray, plain: np.ndarray) -> tuple[np.ndarray, np.nd
     return amounts[:3] * np.where(share > 0.5, 1, 2 * share), level
 
 
-def _light_share(plain: np.ndarray) -> float:
+def _light_share(plain: np.ndarray, same_light: bool) -> float:
     """How much of the pattern in the mean of the `plain` frames is light, and no offset.
 
     Putting that back keeps one origin for the noise law, and for the root, in all pixels.
@@ -98,10 +98,11 @@ def _light_share(plain: np.ndarray) -> float:
         np.quantile(plain, [0.02, 0.98], axis=0).reshape(2, -1),
     )
     spread = max(middle.var(ddof=1), 1e-300)
-    # Photon noise is nearly symmetric. It grows with a pattern of light, and not of offset.
-    if np.median(high - middle) < 1.5 * np.median(middle - low):
-        widths = np.cov(middle, high - low)
-        if widths[0, 1] > 0.5 * np.sqrt(spread * widths[1, 1]):
+    # Photon noise is nearly symmetric. It grows with a pattern of light, and not of offset. Under
+    # other light, the camera's unknown offset would leave a strong pattern unequal in the two.
+    if same_light and np.median(high - middle) < 1.5 * np.median(middle - low):
+        dark, *_, bright = np.array_split((high - low)[np.argsort(middle)], 10)
+        if np.median(bright) > 1.3 * np.median(dark):
             return 1.0
     # In speckle, an offset moves each pixel's lowest values with it, and light does not.
     return float(1 - np.clip(np.cov(middle, low)[0, 1] / spread, 0, 1))
@@ -124,7 +125,7 @@ def fit_background(frames: PreparedFrames, stride: int) -> Background | None:
         return Background(frames.background, mean, mean, ratio, False, tilt)
     spread = np.sqrt(ndimage.uniform_filter(plain.var(axis=0, ddof=1), 3).clip(min=0))
     is_lit = np.quantile(lit.std(axis=0) - 1.5 * max(1, ratio) * spread, 0.1) <= 0
-    level = np.float32(_light_share(plain) if is_lit else 0) * mean
+    level = np.float32(_light_share(plain, not stronger.any()) if is_lit else 0) * mean
     return Background(frames.background, mean, level, ratio, bool(is_lit), tilt)
 
 
