@@ -9,7 +9,11 @@ from scatterscope import InputError, estimate_bound, load_frames
 from scatterscope.bound.features import experiment, learned, trial
 from scatterscope.bound.features.local_maps import LocalMaps
 from scatterscope.bound.features.maps import trim
+from scatterscope.bound.features.tails import Tails
+from scatterscope.scene.following import wandering_view
 from scatterscope.scene.screen import screen
+from scatterscope.scene.targets import Target
+from scatterscope.scene.view import View
 from scatterscope.simulate.exact import EXACT_MODELS, Grain, Photons, SpecklePixels
 from scatterscope.simulate.target import TargetBench
 
@@ -85,6 +89,35 @@ def test_a_static_pattern_gives_no_false_information_between_pixels():
     fine, binned = (bound(frames, background=empty, learn=True, bin=k).crb for k in (1, 2))
     # The grain is 8 pixels wide, so bins of 2 lose next to nothing.
     assert fine == pytest.approx(binned, rel=0.12)
+
+
+def test_smooth_noise_in_the_first_frame_is_not_followed_as_a_wandering_target():
+    noise = np.random.default_rng(0).normal(size=(200, 32, 32))
+    frames = ndimage.gaussian_filter(noise, 1.5, axes=(1, 2)).astype(np.float32)
+    blob = np.hypot(*(np.indices((32, 32)) - 16)) < 5
+    target = Target(blob, ~blob, np.ones_like(blob), (16.0, 16.0))
+    view = View.whole(load_frames(frames))
+    assert wandering_view(view, 0 * frames[0], frames[0], target, 12, 1) is None
+
+
+def test_light_that_lifts_the_dark_parts_of_speckle_shows_in_the_tails(monkeypatch):
+    rng, k = np.random.default_rng(0), np.fft.fftfreq(40)
+    pupil = np.hypot(k, k[:, None]) < 0.25
+    light = abs(np.fft.ifft2(pupil * (rng.normal(size=(3000, 40, 40, 2)) @ [1, 1j]))) ** 2
+    spot = 150 * np.exp(-((np.indices((40, 40)) - 19.7) ** 2).sum(axis=0) / 50)
+    frames = rng.poisson(200 * light / light.mean() + spot + 5)
+    monkeypatch.setattr(learned, "_network", lambda *_: [])
+    monkeypatch.setattr(trial, "FAMILIES", [Tails])
+    assert np.trace(bound(frames, learn=True).fisher) > 1.5 * np.trace(bound(frames).fisher)
+
+
+def test_the_network_is_trained_in_speckle_even_if_no_family_hints_at_a_gain():
+    rng, k = np.random.default_rng(0), np.fft.fftfreq(32)
+    pupil = np.hypot(k, k[:, None]) < 0.2
+    light = abs(np.fft.ifft2(pupil * (rng.normal(size=(2500, 32, 32, 2)) @ [1, 1j]))) ** 2
+    spot = 150 * np.exp(-((np.indices((32, 32)) - 15.7) ** 2).sum(axis=0) / 24)
+    frames = rng.poisson(200 * light / light.mean() + spot + 5)
+    assert np.trace(bound(frames, learn=True).fisher) > 2 * np.trace(bound(frames).fisher)
 
 
 def test_a_registered_family_of_features_is_tried_and_used(monkeypatch):

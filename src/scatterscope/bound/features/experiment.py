@@ -65,6 +65,8 @@ class Experiment(Protocol):
     device: torch.device
     #: Whether the samples are many and large enough for maps between pixels.
     learns: bool
+    #: Whether a network may find what no family hints at: in a grain, or behind noisy slopes.
+    hides: bool
     #: The pixels that those maps lack at each edge, or 0 if they are padded.
     rim: int
 

@@ -58,8 +58,7 @@ def _is_gaussian(u: torch.Tensor, stride: int) -> bool:
 def _network(experiment: Experiment, fixed: Estimate, trial: Trial, seed: int) -> list[Features]:
     """The network's features, if it finds anything. A round Gaussian grain leaves it nothing."""
     leads = {family for family, share in trial.promising.items() if share > LEAD}
-    # Measured slopes are noisy, so there the trial can miss what a network finds.
-    if experiment.rim and not leads:
+    if not (leads or experiment.hides):
         return []
     training_set, is_round = experiment.training_set(), is_image(experiment) and leads <= {Products}
     if is_round and _is_gaussian(training_set.u, experiment.stride):

@@ -31,6 +31,7 @@ from scatterscope.core.progress import track
 from scatterscope.scene.at_rest import Scene
 from scatterscope.scene.derivative import difference_matrix
 from scatterscope.scene.modes import smooth_modes
+from scatterscope.scene.noise import GRAIN_CORRELATION
 from scatterscope.scene.shares import FAINT_STATIC, SHARPEST
 from scatterscope.scene.targets import Target
 from scatterscope.scene.transforms import Standardiser, varied
@@ -106,6 +107,8 @@ class AtRest:
         self.template_scales: Sequence[float] = (
             [] if scene.shares.fine_static > FAINT_STATIC else scales
         )
+        neighbours = scene.frames.survey.correlations[:, target.support].mean()
+        self.hides = bool(abs(neighbours) > GRAIN_CORRELATION)
         # A pattern that shows through the target leaves false slopes in maps between pixels.
         self.learnable = scene.shares.learnable and self.moving.interplay is None
         self.learns = self.learnable and trusted.sum() >= 16 and count >= 1000 * correlation_time

@@ -79,7 +79,7 @@ class Regression:
     The design's members give the slopes, and the samples that are `near` the covariance.
     """
 
-    stride, rim = 1, 0
+    stride, rim, hides = 1, 0, True
 
     def __init__(
         self, samples: Samples, design: Design, near: np.ndarray, device: torch.device
